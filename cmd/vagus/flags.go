@@ -1,0 +1,67 @@
+package main
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"io"
+	"net/url"
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/vagus/vagus/internal/client"
+	"github.com/vagus/vagus/internal/timespec"
+)
+
+// clientFlags adds the flags that name a server, and returns the client that they set.
+func clientFlags(command *cobra.Command) *client.Client {
+	c := &client.Client{Patience: 3 * time.Second}
+	command.Flags().StringVar(&c.Server, "server", cmp.Or(os.Getenv("VAGUS_SERVER"), client.DefaultServer), "the server's URL ($VAGUS_SERVER)")
+	command.Flags().StringVar(&c.Tenant, "tenant", os.Getenv("VAGUS_TENANT"), "the tenant, if not the default ($VAGUS_TENANT)")
+	return c
+}
+
+func jsonFlag(command *cobra.Command) *bool {
+	return command.Flags().Bool("json", false, "print JSON, for scripts")
+}
+
+// rangeFlags holds --since and --until.
+type rangeFlags struct{ since, until string }
+
+func newRangeFlags(command *cobra.Command) *rangeFlags {
+	f := &rangeFlags{}
+	command.Flags().StringVar(&f.since, "since", "", `the start: a duration (15m, 7d), a date, an RFC 3339 time or "all" (default 1h before the end)`)
+	command.Flags().StringVar(&f.until, "until", "", "the end: a duration, a date or an RFC 3339 time (default now)")
+	return f
+}
+
+// parameters gives the flags to the server as absolute times, so that a date is in the user's zone.
+func (f *rangeFlags) parameters() (url.Values, error) {
+	within, err := timespec.Range(f.since, f.until, time.Now())
+	if err != nil {
+		return nil, err
+	}
+	parameters := url.Values{}
+	if f.since == timespec.All {
+		parameters.Set("since", timespec.All)
+	} else if f.since != "" {
+		parameters.Set("since", within.Start.Format(time.RFC3339Nano))
+	}
+	if f.until != "" {
+		parameters.Set("until", within.End.Format(time.RFC3339Nano))
+	}
+	return parameters, nil
+}
+
+// printJSON prints a reply from the server, indented.
+func printJSON(w io.Writer, reply []byte) error {
+	var indented bytes.Buffer
+	if err := json.Indent(&indented, bytes.TrimSpace(reply), "", "  "); err != nil {
+		return err
+	}
+	indented.WriteByte('\n')
+	_, err := indented.WriteTo(w)
+	return err
+}

@@ -1,0 +1,89 @@
+// Package client is how the commands call a running server.
+package client
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/vagus/vagus/internal/access"
+	"github.com/vagus/vagus/internal/httpapi"
+)
+
+// DefaultServer is where `vagus serve` listens unless told.
+const DefaultServer = "http://localhost:7470"
+
+// Client calls one server. It is safe for concurrent use.
+type Client struct {
+	// Server is the base URL; "http://" may be left out.
+	Server string
+	Tenant string
+	// Patience is how long to wait for a server that is still starting.
+	Patience time.Duration
+	HTTP     http.Client
+}
+
+// URL returns the address of a path, which may have a query.
+func (c *Client) URL(path string) string {
+	server := strings.TrimSuffix(c.Server, "/")
+	if !strings.Contains(server, "://") {
+		server = "http://" + server
+	}
+	return server + path
+}
+
+// Do sends a request and returns the reply, whatever its status. The caller closes its body.
+func (c *Client) Do(ctx context.Context, method, path, contentType string, body []byte) (*http.Response, error) {
+	for deadline := time.Now().Add(c.Patience); ; {
+		request, err := http.NewRequestWithContext(ctx, method, c.URL(path), bytes.NewReader(body))
+		if err != nil {
+			return nil, fmt.Errorf("--server: %w", err)
+		}
+		if contentType != "" {
+			request.Header.Set("Content-Type", contentType)
+		}
+		if c.Tenant != "" {
+			request.Header.Set(access.TenantHeader, c.Tenant)
+		}
+		response, err := c.HTTP.Do(request)
+		dial, ok := errors.AsType[*net.OpError](err)
+		if !ok || dial.Op != "dial" || ctx.Err() != nil {
+			return response, err
+		}
+		if time.Now().After(deadline) {
+			return nil, fmt.Errorf("no server answers at %s (%w); start one with `vagus serve`, or name another with --server", request.URL.Host, dial.Err)
+		}
+		time.Sleep(100 * time.Millisecond)
+	}
+}
+
+// Call returns the body of a successful reply. A refusal becomes an *httpapi.Error with the server's words.
+func (c *Client) Call(ctx context.Context, method, path, contentType string, body []byte) ([]byte, error) {
+	response, err := c.Do(ctx, method, path, contentType, body)
+	if err != nil {
+		return nil, err
+	}
+	defer response.Body.Close()
+	reply, err := io.ReadAll(response.Body)
+	if err != nil || response.StatusCode/100 == 2 {
+		return reply, err
+	}
+	var failure httpapi.Failure
+	if json.Unmarshal(reply, &failure) != nil || failure.Error == "" {
+		failure.Error = fmt.Sprintf("%s answered %s; is it Vagus's HTTP port?", response.Request.URL.Host, response.Status)
+	}
+	return nil, &httpapi.Error{Status: response.StatusCode, Err: errors.New(failure.Error)}
+}
+
+// Get is Call for a path with parameters.
+func (c *Client) Get(ctx context.Context, path string, parameters url.Values) ([]byte, error) {
+	return c.Call(ctx, http.MethodGet, path+"?"+parameters.Encode(), "", nil)
+}

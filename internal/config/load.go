@@ -1,0 +1,167 @@
+package config
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"reflect"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// Load returns the defaults, overlaid by the file at path, if there is one, and then by the
+// variables that lookupEnv finds. The caller applies its flags and then calls Validate.
+func Load(path string, lookupEnv func(string) (string, bool)) (Config, error) {
+	config := Default()
+	if path != "" {
+		text, err := os.ReadFile(path)
+		if err != nil {
+			return config, err
+		}
+		if err := Decode(text, &config); err != nil {
+			return config, fmt.Errorf("%s: %w", path, err)
+		}
+	}
+	for key, field := range Keys(&config) {
+		name := Variable(key)
+		if text, ok := lookupEnv(name); ok && text != "" {
+			if err := setFromText(field, text); err != nil {
+				return config, fmt.Errorf("%s: %w", name, err)
+			}
+		}
+	}
+	return config, nil
+}
+
+// Decode reads one YAML document over target. An error names the line, and for an unknown key the known ones.
+func Decode[T any](text []byte, target *T) error {
+	decoder := yaml.NewDecoder(bytes.NewReader(text))
+	var document, second yaml.Node
+	if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	if err := decoder.Decode(&second); err == nil && second.Content[0].ShortTag() != "!!null" {
+		return fmt.Errorf("line %d: a second document starts here, but only one is read", second.Line)
+	} else if err != nil && !errors.Is(err, io.EOF) {
+		return err
+	}
+	if err := check(document.Content[0], reflect.TypeFor[T]()); err != nil {
+		return err
+	}
+	return document.Decode(target)
+}
+
+// check finds unknown keys and bad values, which the library reports without a line or in Go's terms.
+func check(node *yaml.Node, t reflect.Type) error {
+	for t.Kind() == reflect.Pointer {
+		t = t.Elem()
+	}
+	fields := fieldsOf(t)
+	switch {
+	case node.Kind == yaml.ScalarNode && node.ShortTag() != "!!null":
+		var mismatch *yaml.TypeError
+		if err := node.Decode(reflect.New(t).Interface()); errors.As(err, &mismatch) {
+			return fmt.Errorf("line %d: %q is not %s", node.Line, node.Value, describe(t))
+		} else if err != nil {
+			return fmt.Errorf("line %d: %w", node.Line, err)
+		}
+	case node.Kind == yaml.SequenceNode && t.Kind() == reflect.Slice:
+		for _, item := range node.Content {
+			if err := check(item, t.Elem()); err != nil {
+				return err
+			}
+		}
+	case node.Kind == yaml.MappingNode && (len(fields) > 0 || t.Kind() == reflect.Map):
+		for pair := range slices.Chunk(node.Content, 2) {
+			field, known := fields[pair[0].Value]
+			if t.Kind() == reflect.Map {
+				field.Type = t.Elem()
+			} else if pair[0].ShortTag() == "!!merge" {
+				field.Type = t
+			} else if !known {
+				return fmt.Errorf("line %d: unknown key %q; the keys here are %s",
+					pair[0].Line, pair[0].Value, strings.Join(slices.Sorted(maps.Keys(fields)), ", "))
+			}
+			if err := check(pair[1], field.Type); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func describe(t reflect.Type) string {
+	switch t.Kind() {
+	case reflect.Slice:
+		return "a list; write one as [a, b]"
+	case reflect.Struct, reflect.Map:
+		return "a set of keys; a key needs a colon and a space after it"
+	case reflect.Bool:
+		return "true or false"
+	case reflect.Float64:
+		return "a number"
+	default:
+		return "a whole number"
+	}
+}
+
+// fieldsOf is empty for a type that is not a section, such as Duration.
+func fieldsOf(t reflect.Type) map[string]reflect.StructField {
+	fields := map[string]reflect.StructField{}
+	if t.Kind() == reflect.Struct {
+		for _, field := range reflect.VisibleFields(t) {
+			if key, _, _ := strings.Cut(field.Tag.Get("yaml"), ","); key != "" && key != "-" {
+				fields[key] = field
+			}
+		}
+	}
+	return fields
+}
+
+// Keys maps each setting's dotted key to its field in config.
+func Keys(config *Config) map[string]reflect.Value {
+	keys := map[string]reflect.Value{}
+	var descend func(prefix string, section reflect.Value)
+	descend = func(prefix string, section reflect.Value) {
+		for key, field := range fieldsOf(section.Type()) {
+			if value := section.FieldByIndex(field.Index); len(fieldsOf(field.Type)) > 0 {
+				descend(prefix+key+".", value)
+			} else {
+				keys[prefix+key] = value
+			}
+		}
+	}
+	descend("", reflect.ValueOf(config).Elem())
+	return keys
+}
+
+// Variable is the name of the environment variable for a dotted key.
+func Variable(key string) string {
+	return "VAGUS_" + strings.ToUpper(strings.ReplaceAll(key, ".", "_"))
+}
+
+// setFromText takes text as it stands, a list with commas, and anything else as YAML.
+func setFromText(field reflect.Value, text string) error {
+	if field.Kind() == reflect.String {
+		field.SetString(text)
+		return nil
+	}
+	if field.Kind() == reflect.Slice && !strings.HasPrefix(text, "[") {
+		text = "[" + text + "]"
+	}
+	var document yaml.Node
+	if err := yaml.Unmarshal([]byte(text), &document); err != nil || len(document.Content) == 0 {
+		return err
+	}
+	if err := check(document.Content[0], field.Type()); err != nil {
+		return err
+	}
+	return document.Decode(field.Addr().Interface())
+}

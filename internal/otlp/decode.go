@@ -1,0 +1,273 @@
+package otlp
+
+import (
+	"cmp"
+	"encoding/binary"
+	"fmt"
+)
+
+// Decoder reads ExportTraceServiceRequest messages without an allocation per span.
+// The zero value is ready. It is not safe for concurrent use.
+type Decoder struct {
+	spans      []Span
+	attributes Attributes
+	events     [][]byte
+	links      [][]byte
+}
+
+// Walk calls visit for each span. The span is overwritten by the next one, but
+// its Scope stays valid for as long as request does.
+func (d *Decoder) Walk(request []byte, visit func(*Span) error) error {
+	d.spans = append(d.spans[:0], Span{})
+	span := &d.spans[0]
+	return eachSpan(request, func(scope *Scope, encoded []byte) error {
+		d.attributes, d.events, d.links = d.attributes[:0], d.events[:0], d.links[:0]
+		if err := d.parseSpan(span, scope, encoded); err != nil {
+			return err
+		}
+		return visit(span)
+	})
+}
+
+// Decode returns all the spans of a request. They are valid until the Decoder's next use.
+func (d *Decoder) Decode(request []byte) ([]Span, error) {
+	d.spans, d.attributes, d.events, d.links = d.spans[:0], d.attributes[:0], d.events[:0], d.links[:0]
+	err := eachSpan(request, func(scope *Scope, encoded []byte) error {
+		d.spans = append(d.spans, Span{})
+		return d.parseSpan(&d.spans[len(d.spans)-1], scope, encoded)
+	})
+	return d.spans, err
+}
+
+// eachSpan passes every encoded span to visit, and adds the place to any error.
+func eachSpan(request []byte, visit func(*Scope, []byte) error) error {
+	return eachField(request, tagResourceGroup, "resource_spans", func(resourceGroup []byte) error {
+		resource, err := ParseResource(groupHeader(resourceGroup))
+		if err != nil {
+			return err
+		}
+		return eachField(resourceGroup, tagGroupMember, "scope_spans", func(scopeGroup []byte) error {
+			raw, schemaURL := groupHeader(scopeGroup)
+			scope, err := ParseScope(resource, raw, schemaURL)
+			if err != nil {
+				return err
+			}
+			return eachField(scopeGroup, tagGroupMember, "spans", func(span []byte) error { return visit(scope, span) })
+		})
+	})
+}
+
+func eachField(message []byte, tag uint64, name string, visit func([]byte) error) error {
+	f := fields{rest: message}
+	for index := 0; f.next(); {
+		if f.tag != tag {
+			continue
+		}
+		if err := visit(f.bytes); err != nil {
+			return fmt.Errorf("%s[%d]: %w", name, index, err)
+		}
+		index++
+	}
+	return f.err
+}
+
+// groupHeader finds a group's resource or scope, which may follow its members.
+// Damage is left for the pass over the members to report.
+func groupHeader(group []byte) (owner, schemaURL []byte) {
+	for f := (fields{rest: group}); f.next(); {
+		switch f.tag {
+		case tagGroupOwner:
+			owner = f.bytes
+		case tagGroupSchema:
+			schemaURL = f.bytes
+		}
+	}
+	return owner, schemaURL
+}
+
+// ParseResource reads an encoded Resource message.
+func ParseResource(raw, schemaURL []byte) (*Resource, error) {
+	attributes, err := parseAttributes(raw, tagResourceAttribute)
+	if err != nil {
+		return nil, fmt.Errorf("resource: %w", err)
+	}
+	service := cmp.Or(attributes.Get(KeyService).Text(), UnknownService)
+	return &Resource{Service: service, Attributes: attributes, SchemaURL: schemaURL, Raw: raw}, nil
+}
+
+// ParseScope reads an encoded InstrumentationScope message.
+func ParseScope(resource *Resource, raw, schemaURL []byte) (*Scope, error) {
+	attributes, err := parseAttributes(raw, tagScopeAttribute)
+	if err != nil {
+		return nil, fmt.Errorf("scope: %w", err)
+	}
+	scope := &Scope{Resource: resource, Attributes: attributes, SchemaURL: schemaURL, Raw: raw}
+	for f := (fields{rest: raw}); f.next(); {
+		switch f.tag {
+		case tagScopeName:
+			scope.Name = f.bytes
+		case tagScopeVersion:
+			scope.Version = f.bytes
+		}
+	}
+	return scope, nil
+}
+
+func (d *Decoder) parseSpan(span *Span, scope *Scope, encoded []byte) error {
+	*span = Span{Scope: scope, Raw: encoded}
+	firstAttribute, firstEvent, firstLink := len(d.attributes), len(d.events), len(d.links)
+	var traceID, id, parentID []byte
+	f := fields{rest: encoded}
+	for f.next() {
+		switch f.tag {
+		case tagSpanAttribute:
+			attribute, err := parseAttribute(f.bytes)
+			if err != nil {
+				return err
+			}
+			d.attributes = append(d.attributes, attribute)
+		case tagSpanTraceID:
+			traceID = f.bytes
+		case tagSpanID:
+			id = f.bytes
+		case tagSpanParentID:
+			parentID = f.bytes
+		case tagSpanTraceState:
+			span.TraceState = f.bytes
+		case tagSpanName:
+			span.Name = f.bytes
+		case tagSpanKind:
+			span.Kind = Kind(f.number)
+		case tagSpanStart:
+			span.Start = f.number
+		case tagSpanEnd:
+			span.End = f.number
+		case tagSpanFlags:
+			span.Flags = uint32(f.number)
+		case tagSpanEvent:
+			d.events = append(d.events, f.bytes)
+		case tagSpanLink:
+			d.links = append(d.links, f.bytes)
+		case tagSpanDroppedAttributes:
+			span.Dropped.Attributes = uint32(f.number)
+		case tagSpanDroppedEvents:
+			span.Dropped.Events = uint32(f.number)
+		case tagSpanDroppedLinks:
+			span.Dropped.Links = uint32(f.number)
+		case tagSpanStatus:
+			if err := parseStatus(span, f.bytes); err != nil {
+				return fmt.Errorf("status: %w", err)
+			}
+		}
+	}
+	span.Attributes, span.Events, span.Links = d.attributes[firstAttribute:], d.events[firstEvent:], d.links[firstLink:]
+	span.TraceID, span.ID, span.ParentID = traceIDOf(traceID), spanIDOf(id), spanIDOf(parentID)
+	switch {
+	case span.TraceID == TraceID{}:
+		span.BadID = "trace_id is not 16 bytes, or is all zeros"
+	case span.ID == 0:
+		span.BadID = "span_id is not 8 bytes, or is all zeros"
+	case len(parentID) != 0 && len(parentID) != 8:
+		span.BadID = "parent_span_id is not 8 bytes"
+	}
+	return f.err
+}
+
+func traceIDOf(b []byte) TraceID {
+	if len(b) != len(TraceID{}) {
+		return TraceID{}
+	}
+	return TraceID(b)
+}
+
+func spanIDOf(b []byte) SpanID {
+	if len(b) != 8 {
+		return 0
+	}
+	return SpanID(binary.BigEndian.Uint64(b))
+}
+
+func parseStatus(span *Span, encoded []byte) error {
+	f := fields{rest: encoded}
+	for f.next() {
+		switch f.tag {
+		case tagStatusMessage:
+			span.StatusMessage = f.bytes
+		case tagStatusCode:
+			span.Status = Status(f.number)
+		}
+	}
+	return f.err
+}
+
+func parseAttribute(b []byte) (Attribute, error) {
+	// Nearly every attribute is a short key, then a short value, and nothing else.
+	if len(b) >= 4 && uint64(b[0]) == tagAttributeKey && b[1] < 0x80 {
+		keyEnd := 2 + int(b[1])
+		if keyEnd+2 <= len(b) && uint64(b[keyEnd]) == tagAttributeValue && b[keyEnd+1] < 0x80 && keyEnd+2+int(b[keyEnd+1]) == len(b) {
+			return Attribute{Key: b[2:keyEnd:keyEnd], Value: b[keyEnd+2:]}, nil
+		}
+	}
+	var attribute Attribute
+	f := fields{rest: b}
+	for f.next() {
+		switch f.tag {
+		case tagAttributeKey:
+			attribute.Key = f.bytes
+		case tagAttributeValue:
+			attribute.Value = f.bytes
+		}
+	}
+	if f.err != nil {
+		return attribute, fmt.Errorf("attribute: %w", f.err)
+	}
+	return attribute, nil
+}
+
+func parseAttributes(message []byte, tag uint64) (Attributes, error) {
+	var attributes Attributes
+	f := fields{rest: message}
+	for f.next() {
+		if f.tag != tag {
+			continue
+		}
+		attribute, err := parseAttribute(f.bytes)
+		if err != nil {
+			return nil, err
+		}
+		attributes = append(attributes, attribute)
+	}
+	return attributes, f.err
+}
+
+// ParseEvent reads one of a span's Events. Receivers have refused any that is damaged.
+func ParseEvent(encoded []byte) Event {
+	var event Event
+	event.Attributes, _ = parseAttributes(encoded, tagEventAttribute)
+	for f := (fields{rest: encoded}); f.next(); {
+		switch f.tag {
+		case tagEventTime:
+			event.Time = f.number
+		case tagEventName:
+			event.Name = f.bytes
+		}
+	}
+	return event
+}
+
+// ParseLink reads one of a span's Links. Receivers have refused any that is damaged.
+func ParseLink(encoded []byte) Link {
+	var link Link
+	link.Attributes, _ = parseAttributes(encoded, tagLinkAttribute)
+	for f := (fields{rest: encoded}); f.next(); {
+		switch f.tag {
+		case tagLinkTraceID:
+			link.TraceID = traceIDOf(f.bytes)
+		case tagLinkSpanID:
+			link.SpanID = spanIDOf(f.bytes)
+		case tagLinkTraceState:
+			link.TraceState = f.bytes
+		}
+	}
+	return link
+}

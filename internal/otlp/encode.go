@@ -1,0 +1,143 @@
+package otlp
+
+import (
+	"encoding/binary"
+
+	"google.golang.org/protobuf/encoding/protowire"
+)
+
+// Encoder builds an ExportTraceServiceRequest, which is also a TracesData message.
+// Neighbouring spans with the same Scope or Resource pointer share it. The zero value is ready.
+type Encoder struct {
+	request       []byte
+	resourceGroup []byte
+	scopeGroup    []byte
+	scratch       []byte
+	scope         *Scope
+}
+
+// Encode returns a request that holds spans.
+func Encode(spans []Span) []byte {
+	var e Encoder
+	for i := range spans {
+		e.Add(&spans[i])
+	}
+	return e.Take()
+}
+
+// Add appends a span, from its Raw bytes if it has them.
+func (e *Encoder) Add(span *Span) {
+	if span.Scope != e.scope {
+		e.enter(span.Scope)
+	}
+	encoded := span.Raw
+	if encoded == nil {
+		e.scratch = appendSpan(e.scratch[:0], span)
+		encoded = e.scratch
+	}
+	e.scopeGroup = appendMessage(e.scopeGroup, tagGroupMember, encoded)
+}
+
+// Len is the size of the request so far, to within a few bytes.
+func (e *Encoder) Len() int { return len(e.request) + len(e.resourceGroup) + len(e.scopeGroup) }
+
+// Take returns the request, which the caller then owns, and starts another.
+func (e *Encoder) Take() []byte {
+	e.enter(nil)
+	request := e.request
+	e.request = nil
+	return request
+}
+
+// enter closes the groups that next does not share, and opens its own.
+func (e *Encoder) enter(next *Scope) {
+	sameResource := e.scope != nil && next != nil && e.scope.Resource == next.Resource
+	if e.scope != nil {
+		e.resourceGroup = appendMessage(e.resourceGroup, tagGroupMember, e.scopeGroup)
+		e.scopeGroup = e.scopeGroup[:0]
+		if !sameResource {
+			e.request = appendMessage(e.request, tagResourceGroup, e.resourceGroup)
+			e.resourceGroup = e.resourceGroup[:0]
+		}
+	}
+	if next != nil {
+		if !sameResource {
+			e.resourceGroup = appendGroupHeader(e.resourceGroup, next.Resource.Raw, next.Resource.SchemaURL)
+		}
+		e.scopeGroup = appendGroupHeader(e.scopeGroup, next.Raw, next.SchemaURL)
+	}
+	e.scope = next
+}
+
+func appendGroupHeader(b, owner, schemaURL []byte) []byte {
+	return appendDelimited(appendMessage(b, tagGroupOwner, owner), tagGroupSchema, schemaURL)
+}
+
+func appendSpan(b []byte, span *Span) []byte {
+	b = appendMessage(b, tagSpanTraceID, span.TraceID[:])
+	b = appendSpanID(b, tagSpanID, span.ID)
+	b = appendDelimited(b, tagSpanTraceState, span.TraceState)
+	b = appendSpanID(b, tagSpanParentID, span.ParentID)
+	b = appendDelimited(b, tagSpanName, span.Name)
+	b = appendNumber(b, tagSpanKind, uint64(span.Kind))
+	b = appendNumber(b, tagSpanStart, span.Start)
+	b = appendNumber(b, tagSpanEnd, span.End)
+	b = appendAttributes(b, tagSpanAttribute, span.Attributes)
+	b = appendNumber(b, tagSpanDroppedAttributes, uint64(span.Dropped.Attributes))
+	for _, event := range span.Events {
+		b = appendMessage(b, tagSpanEvent, event)
+	}
+	b = appendNumber(b, tagSpanDroppedEvents, uint64(span.Dropped.Events))
+	for _, link := range span.Links {
+		b = appendMessage(b, tagSpanLink, link)
+	}
+	b = appendNumber(b, tagSpanDroppedLinks, uint64(span.Dropped.Links))
+	var status [64]byte
+	b = appendDelimited(b, tagSpanStatus,
+		appendNumber(appendDelimited(status[:0], tagStatusMessage, span.StatusMessage), tagStatusCode, uint64(span.Status)))
+	return appendNumber(b, tagSpanFlags, uint64(span.Flags))
+}
+
+func appendSpanID(b []byte, tag uint64, id SpanID) []byte {
+	if id == 0 {
+		return b
+	}
+	return binary.BigEndian.AppendUint64(append(b, byte(tag), 8), uint64(id))
+}
+
+func appendAttributes(b []byte, tag uint64, attributes Attributes) []byte {
+	for _, a := range attributes {
+		size := 2 + protowire.SizeBytes(len(a.Key)) + protowire.SizeBytes(len(a.Value))
+		b = protowire.AppendVarint(protowire.AppendVarint(b, tag), uint64(size))
+		b = appendMessage(appendMessage(b, tagAttributeKey, a.Key), tagAttributeValue, a.Value)
+	}
+	return b
+}
+
+// NewScope returns an unnamed scope, in a resource that has these attributes.
+func NewScope(resourceAttributes ...Attribute) *Scope {
+	resource, _ := ParseResource(appendAttributes(nil, tagResourceAttribute, resourceAttributes), nil) // just encoded, so whole
+	return &Scope{Resource: resource}
+}
+
+// String makes an attribute that holds text.
+func String(key, value string) Attribute {
+	return Attribute{Key: []byte(key), Value: StringValue(value)}
+}
+
+// Int makes an attribute that holds a whole number.
+func Int(key string, value int64) Attribute {
+	return Attribute{Key: []byte(key), Value: IntValue(value)}
+}
+
+// Encode returns the event as it stands in a span's Events.
+func (e Event) Encode() []byte {
+	b := appendDelimited(appendNumber(nil, tagEventTime, e.Time), tagEventName, e.Name)
+	return appendAttributes(b, tagEventAttribute, e.Attributes)
+}
+
+// Encode returns the link as it stands in a span's Links.
+func (l Link) Encode() []byte {
+	b := appendSpanID(appendMessage(nil, tagLinkTraceID, l.TraceID[:]), tagLinkSpanID, l.SpanID)
+	return appendAttributes(appendDelimited(b, tagLinkTraceState, l.TraceState), tagLinkAttribute, l.Attributes)
+}
