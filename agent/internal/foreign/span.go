@@ -1,0 +1,178 @@
+package foreign
+
+import (
+	"math"
+	"strings"
+
+	"google.golang.org/protobuf/encoding/protowire"
+)
+
+// Value is an encoded OTLP AnyValue.
+type Value []byte
+
+// Text makes a string value.
+func Text(s string) Value { return AppendBytes(make([]byte, 0, len(s)+3), 1, s) }
+
+// Bool makes a boolean value.
+func Bool(b bool) Value { return appendVarint(nil, 2, protowire.EncodeBool(b)) }
+
+// Integer makes an integer value.
+func Integer(i int64) Value { return appendVarint(nil, 3, uint64(i)) }
+
+// Double makes a floating-point value.
+func Double(f float64) Value { return appendFixed64(nil, 4, math.Float64bits(f)) }
+
+// Blob makes a bytes value.
+func Blob(b []byte) Value { return AppendBytes(nil, 7, b) }
+
+// String returns a string or boolean value as text, and any other as "".
+func (v Value) String() string {
+	f, _ := nextField(v)
+	switch {
+	case f.Number == 1:
+		return string(f.Bytes)
+	case f.Number == 2 && f.Value != 0:
+		return "true"
+	case f.Number == 2:
+		return "false"
+	}
+	return ""
+}
+
+// Attribute is a key with its value.
+type Attribute struct {
+	Key   string
+	Value Value
+}
+
+func appendAttributes(b []byte, number protowire.Number, attributes []Attribute) []byte {
+	for _, a := range attributes {
+		var start int
+		b, start = Open(b, number)
+		b = Close(AppendBytes(AppendBytes(b, 1, a.Key), 2, []byte(a.Value)), start)
+	}
+	return b
+}
+
+// ResourceHeader encodes the header of a Request's resource with these attributes.
+func ResourceHeader(attributes []Attribute) []byte {
+	return AppendBytes(nil, 1, appendAttributes(nil, 1, attributes))
+}
+
+// OTLP's span kinds and status codes.
+const (
+	KindInternal = 1 + iota
+	KindServer
+	KindClient
+	KindProducer
+	KindConsumer
+
+	StatusOK    = 1
+	StatusError = 2
+)
+
+// Kind returns the span kind with this name in either case, or 0.
+func Kind(name string) uint64 {
+	for i, known := range [...]string{"internal", "server", "client", "producer", "consumer"} {
+		if strings.EqualFold(name, known) {
+			return uint64(i) + KindInternal
+		}
+	}
+	return 0
+}
+
+// Event is something that happened during a span.
+type Event struct {
+	Time       int64
+	Name       string
+	Attributes []Attribute
+}
+
+// Link names a span that is related but is not the parent.
+type Link struct {
+	TraceID [16]byte
+	SpanID  [8]byte
+}
+
+// Span is a span on its way to OTLP. Times are Unix nanoseconds; a span with no
+// duration has End 0.
+type Span struct {
+	TraceID       [16]byte
+	ID, Parent    [8]byte
+	Name          string
+	Kind          uint64
+	Start, End    int64
+	TraceState    string
+	Status        uint64
+	StatusMessage string
+	Attributes    []Attribute
+	Events        []Event
+	Links         []Link
+
+	scopeName, scopeVersion string
+}
+
+// Tag adds a tag of a format that has no fields for status, kind or scope. The
+// tags in which OpenTelemetry's exporters carry those become fields again.
+func (s *Span) Tag(key string, value Value) {
+	switch key {
+	case "otel.status_code":
+		switch code := value.String(); {
+		case strings.EqualFold(code, "ERROR"):
+			s.Status = StatusError
+		case strings.EqualFold(code, "OK") && s.Status != StatusError:
+			s.Status = StatusOK
+		}
+	case "otel.status_description":
+		s.StatusMessage = value.String()
+	case "otel.scope.name", "otel.library.name":
+		s.scopeName = value.String()
+	case "otel.scope.version", "otel.library.version":
+		s.scopeVersion = value.String()
+	case "w3c.tracestate":
+		s.TraceState = value.String()
+	default:
+		if key == "span.kind" && Kind(value.String()) != 0 {
+			s.Kind = Kind(value.String())
+			return
+		}
+		s.Attributes = append(s.Attributes, Attribute{key, value})
+	}
+}
+
+// ScopeHeader encodes the header of the Request's scope that holds this span.
+func (s *Span) ScopeHeader() []byte {
+	if s.scopeName == "" && s.scopeVersion == "" {
+		return nil
+	}
+	return AppendBytes(nil, 1, AppendBytes(AppendBytes(nil, 1, s.scopeName), 2, s.scopeVersion))
+}
+
+// Append appends the span as an OTLP Span message.
+func (s *Span) Append(b []byte) []byte {
+	b = AppendBytes(AppendBytes(b, 1, s.TraceID[:]), 2, s.ID[:])
+	if s.TraceState != "" {
+		b = AppendBytes(b, 3, s.TraceState)
+	}
+	if s.Parent != [8]byte{} {
+		b = AppendBytes(b, 4, s.Parent[:])
+	}
+	b = appendVarint(AppendBytes(b, 5, s.Name), 6, max(s.Kind, KindInternal))
+	b = appendFixed64(appendFixed64(b, 7, uint64(max(s.Start, 0))), 8, uint64(max(s.End, 0)))
+	b = appendAttributes(b, 9, s.Attributes)
+	var start int
+	for _, e := range s.Events {
+		b, start = Open(b, 11)
+		b = AppendBytes(appendFixed64(b, 1, uint64(max(e.Time, 0))), 2, e.Name)
+		b = Close(appendAttributes(b, 3, e.Attributes), start)
+	}
+	for _, l := range s.Links {
+		b, start = Open(b, 13)
+		b = Close(AppendBytes(AppendBytes(b, 1, l.TraceID[:]), 2, l.SpanID[:]), start)
+	}
+	if s.Status != 0 || s.StatusMessage != "" {
+		b, start = Open(b, 15)
+		b = Close(appendVarint(AppendBytes(b, 2, s.StatusMessage), 3, s.Status), start)
+	}
+	return b
+}
