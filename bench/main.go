@@ -1,0 +1,113 @@
+//go:build linux
+
+// Command bench runs Vagus and its peers on the same spans, one after another,
+// and prints their costs side by side. It needs Linux. Run it from the root of
+// the repository:
+//
+//	go run ./bench                                      # everything embedded; about an hour
+//	go run ./bench -run vagus,floor -workload seeded -protocol http
+//	go run ./bench -run vagus-cluster,jaeger-opensearch -workload seeded -protocol http
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"log"
+	"os"
+	"os/signal"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/vagus/vagus/bench/workload"
+)
+
+type options struct {
+	contenders, workloads, protocols, samples string
+	spans, senders, reads                     int
+	astronomy, bin, write                     string
+}
+
+func main() {
+	log.SetFlags(log.Ltime)
+	if len(os.Args) == 5 && os.Args[1] == floorCommand {
+		log.Fatal(serveFloor(os.Args[2], os.Args[3], os.Args[4]))
+	}
+	var o options
+	flag.StringVar(&o.contenders, "run", "vagus,floor,otelcol,jaeger,kill", "who runs: vagus, floor, otelcol, jaeger, vagus-cluster, jaeger-opensearch; kill is the kill -9 check")
+	flag.StringVar(&o.workloads, "workload", "seeded,astronomy", "seeded, astronomy or both")
+	flag.StringVar(&o.protocols, "protocol", "http,grpc", "any of http, grpc and json")
+	flag.StringVar(&o.samples, "sample", "all,auto", "Vagus's modes: all, auto or both")
+	flag.IntVar(&o.spans, "spans", 1_000_000, "spans in each pass")
+	flag.IntVar(&o.senders, "senders", 4, "requests in flight")
+	flag.IntVar(&o.reads, "reads", 200, "reads of each kind")
+	flag.StringVar(&o.astronomy, "astronomy", "../shared/corpus/otlp-proto-traces/astronomy-shop.pbs.gz", "the Astronomy Shop's recording")
+	flag.StringVar(&o.bin, "bin", "", "a folder in which peers are built once and kept")
+	flag.StringVar(&o.write, "write", "", "only write the first workload to this file, length-prefixed")
+	flag.Parse()
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	err := run(ctx, o)
+	if stop(); err != nil {
+		log.Fatal(err)
+	}
+}
+
+func run(ctx context.Context, o options) error {
+	workloads, protocols := strings.Split(o.workloads, ","), strings.Split(o.protocols, ",")
+	if o.write != "" {
+		requests, err := o.requests(workloads[0], 1, o.spans)
+		if err != nil {
+			return err
+		}
+		return workload.Write(o.write, requests)
+	}
+	scratch, err := os.MkdirTemp("", "vagus-bench-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(scratch)
+	b := &bench{options: o, scratch: scratch}
+	contenders, err := b.prepare(ctx)
+	if err != nil {
+		return err
+	}
+	var failures []error
+	for _, name := range workloads {
+		for _, protocol := range protocols {
+			var results []result
+			for _, c := range contenders {
+				if protocol == "json" && c.name == "floor" {
+					continue
+				}
+				log.Printf("%s: %s over %s", c.name, name, protocol)
+				r, err := b.measure(ctx, c, name, protocol)
+				if err != nil {
+					failures = append(failures, fmt.Errorf("%s, %s over %s: %w", c.name, name, protocol, err))
+					continue
+				}
+				results = append(results, r)
+			}
+			report(os.Stdout, name+" over "+protocol, results)
+		}
+	}
+	if slices.Contains(strings.Split(o.contenders, ","), "kill") {
+		failures = append(failures, b.killCheck(ctx, workloads[0], protocols[0]))
+	}
+	return errors.Join(failures...)
+}
+
+// requests makes a workload that ended a moment ago, so that its last window has closed.
+func (o options) requests(name string, seed uint64, spans int) ([][]byte, error) {
+	end := time.Now().Add(-15 * time.Second)
+	switch name {
+	case "seeded":
+		return workload.Seeded(seed, spans, end), nil
+	case "astronomy":
+		return workload.Recorded(o.astronomy, seed, spans, end)
+	default:
+		return nil, fmt.Errorf("no workload is called %q", name)
+	}
+}
