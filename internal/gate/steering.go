@@ -1,0 +1,167 @@
+package gate
+
+import (
+	"encoding/hex"
+	"math"
+	"slices"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/vagus/vagus/internal/steer"
+	"github.com/vagus/vagus/sdk/breaker"
+)
+
+const (
+	forgetAfter = time.Minute
+	// No advice can shut a route: some requests always pass, and show when it has recovered.
+	leastRate, leastFraction = 1, 0.01
+	// A lease's bucket holds this long at its rate, which evens out the arrivals.
+	burstSeconds = 0.02
+)
+
+// Report returns what happened since the last call, and ends what has expired.
+// Call it every steer.Interval, even if there is nowhere to send it.
+func (g *Gate) Report() *steer.Report {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	now := g.Clock()
+	if serverNow := g.policy.Now.Add(now - g.policyAt); slices.ContainsFunc(*g.rules.Load(), func(r steer.Rule) bool { return r.Expired(serverNow) }) {
+		g.applyPolicy(now)
+	}
+	report := &steer.Report{
+		Instance: g.cfg.Instance, Seconds: (now - g.reportedAt).Seconds(),
+		Enforcing: g.otherRoute.Enforcing(), Proxy: g.cfg.Proxy,
+		PolicyVersion: g.policy.Version, PolicyHash: g.policy.Hash,
+	}
+	if g.advice.serverClock != 0 {
+		report.Clock = g.advice.serverClock + (now - g.advice.receivedAt).Milliseconds()
+	}
+	g.reportedAt = now
+	for key, m := range g.meters.All() {
+		if flow, used := m.drain(now); used {
+			flow.Key = key
+			if d, ok := g.dependencies.Get(key.Peer); ok && key.Peer != "" && d.service.Load() != nil {
+				flow.PeerService = *d.service.Load()
+			}
+			report.Flows = append(report.Flows, flow)
+		}
+	}
+	g.reportLatencies(report)
+	if now-g.sweptAt > forgetAfter {
+		g.forgetUnused(now)
+	}
+	return report
+}
+
+func (g *Gate) reportLatencies(report *steer.Report) {
+	for name, d := range g.dependencies.All() {
+		if d.timeout == nil || d.Config.Timeout.Multiple == 0 {
+			continue
+		}
+		buckets := map[int]uint64{}
+		for bucket, count := range d.unreported.Drain() {
+			if count > 0 {
+				buckets[bucket] = count
+			}
+		}
+		if report.Latencies == nil {
+			report.Latencies = map[string]map[int]uint64{}
+		}
+		report.Latencies[name] = buckets
+	}
+}
+
+func (m *meter) drain(now time.Duration) (flow steer.Flow, used bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	flow = m.flow
+	if m.example != [16]byte{} {
+		flow.Example = hex.EncodeToString(m.example[:])
+	}
+	m.flow.Counts, m.example, m.exampleTook = steer.Counts{}, [16]byte{}, 0
+	if flow.Counts != (steer.Counts{}) || flow.InFlight > 0 {
+		m.usedAt = now
+	}
+	// A thin flow stays in the report for a while, so that its lease is renewed.
+	return flow, now-m.usedAt < 2*steer.LeaseLife
+}
+
+func (g *Gate) forgetUnused(now time.Duration) {
+	g.sweptAt = now
+	g.meters.DeleteFunc(func(_ steer.Key, m *meter) bool { return m.usedAt != 0 && now-m.usedAt > forgetAfter })
+	g.dependencies.DeleteFunc(func(_ string, d *Dependency) bool {
+		unused := d.InFlight.Load() == 0 && now-time.Duration(d.usedAt.Load()) > 10*forgetAfter
+		if unused {
+			d.Breaker.Stop()
+		}
+		return unused
+	})
+}
+
+// Advise applies the answer to a report that was made at sentAt. It refuses the
+// leases if they have expired or come from a deposed controller.
+func (g *Gate) Advise(advice *steer.Advice, sentAt time.Duration) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	now, expires := g.Clock(), sentAt+steer.LeaseLife
+	// Epochs start again with a new queue, so an old one is held against others only while its leases live.
+	deposed := advice.Epoch < g.advice.epoch && now < g.advice.sentAt+steer.LeaseLife
+	if now >= expires || deposed || sentAt < g.advice.sentAt {
+		return
+	}
+	g.advice.epoch, g.advice.serverClock, g.advice.sentAt, g.advice.receivedAt = advice.Epoch, advice.Clock, sentAt, now
+
+	leases := make(map[steer.Key]steer.Lease, len(advice.Leases))
+	for _, granted := range advice.Leases {
+		leases[granted.Key] = granted
+	}
+	for key, m := range g.meters.All() {
+		if granted, ok := leases[key]; ok {
+			m.lease.Store(renew(m.lease.Load(), granted, now, expires))
+		} else {
+			m.lease.Store(nil)
+		}
+	}
+	for name, d := range g.dependencies.All() {
+		peer := advice.Peers[name]
+		peer.Probes = max(peer.Probes, leastFraction/10)
+		d.advice.Store(&peerAdvice{PeerAdvice: peer, expires: expires})
+		if d.advised(now).Breaker == steer.BreakerClosed && d.Breaker.State() != breaker.Closed {
+			d.Breaker.Reset()
+		}
+	}
+}
+
+func renew(old *lease, granted steer.Lease, now, expires time.Duration) *lease {
+	if granted.Rate <= 0 {
+		return &lease{expires: expires, fraction: max(granted.Fraction, leastFraction)}
+	}
+	perSecond := min(max(granted.Rate, leastRate), 1e9)
+	burst := 4 + int(math.Ceil(perSecond*burstSeconds))
+	if old == nil || old.bucket == nil {
+		return &lease{expires: expires, bucket: rate.NewLimiter(rate.Limit(perSecond), burst)}
+	}
+	old.bucket.SetLimitAt(instant(now), rate.Limit(perSecond))
+	old.bucket.SetBurstAt(instant(now), burst)
+	return &lease{expires: expires, bucket: old.bucket}
+}
+
+// SetPolicy replaces the policy, unless it is invalid. age is how long ago its Now was.
+func (g *Gate) SetPolicy(policy steer.Policy, age time.Duration) error {
+	if err := steer.Validate(policy.Rules); err != nil {
+		return err
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	now := g.Clock()
+	g.policy, g.policyAt = policy, now-age
+	g.applyPolicy(now)
+	return nil
+}
+
+func (g *Gate) applyPolicy(now time.Duration) {
+	rules := g.policy.For(g.cfg.Instance, g.policy.Now.Add(now-g.policyAt))
+	g.rules.Store(&rules)
+	g.Switches.Override(steer.Resolve(rules, "", "").Switches)
+}
