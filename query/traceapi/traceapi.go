@@ -1,0 +1,183 @@
+// Package traceapi serves traces, searches and diagnosis under /api/v1/.
+package traceapi
+
+import (
+	"cmp"
+	"net/http"
+	"net/url"
+	"strconv"
+	"time"
+
+	"github.com/vagus/vagus/internal/access"
+	"github.com/vagus/vagus/internal/httpapi"
+	"github.com/vagus/vagus/internal/store"
+	"github.com/vagus/vagus/internal/timespec"
+	"github.com/vagus/vagus/query/traceql"
+	"github.com/vagus/vagus/query/traces"
+)
+
+// API answers for the tenant in each request's context.
+type API struct {
+	Traces *traces.Reader
+}
+
+// Register adds the routes.
+func (a API) Register(mux *http.ServeMux) {
+	mux.Handle("GET /api/v1/traces", httpapi.Handler(a.search))
+	mux.Handle("GET /api/v1/traces/{id}", a.withTrace(writeView))
+	mux.Handle("GET /api/v1/traces/{id}/otlp", a.withTrace(writeOTLP))
+	mux.Handle("GET /api/v1/traces/{id}/critical-path", a.withTrace(writeCriticalPath))
+	mux.Handle("GET /api/v1/traces/{id}/spans/{span}", a.withTrace(writeSpans))
+}
+
+func (a API) withTrace(write func(http.ResponseWriter, *http.Request, *traces.Tree) error) httpapi.Handler {
+	return func(w http.ResponseWriter, r *http.Request) error {
+		tree, err := a.Traces.Lookup(r.Context(), access.Tenant(r.Context()), r.PathValue("id"))
+		if err != nil {
+			return err
+		}
+		return write(w, r, tree)
+	}
+}
+
+func writeView(w http.ResponseWriter, r *http.Request, tree *traces.Tree) error {
+	var view traces.View
+	switch detail := r.FormValue("detail"); detail {
+	case "none":
+		view = tree.Heading()
+	case "outline":
+		view = tree.Outline()
+	case "", "full":
+		view = tree.Outline()
+		for i := range view.Tree {
+			view.Tree[i].Details = tree.Nodes[i].Details()
+		}
+	default:
+		return httpapi.Errorf(http.StatusBadRequest, "detail is %.40q, but must be full, outline or none", detail)
+	}
+	return httpapi.WriteJSON(w, http.StatusOK, view)
+}
+
+func writeOTLP(w http.ResponseWriter, _ *http.Request, tree *traces.Tree) error {
+	encoded, err := traces.OTLPJSON(tree.OTLP())
+	if err != nil {
+		return &httpapi.Error{Status: http.StatusInternalServerError, Err: err}
+	}
+	httpapi.Write(w, http.StatusOK, "application/json", encoded)
+	return nil
+}
+
+func writeCriticalPath(w http.ResponseWriter, _ *http.Request, tree *traces.Tree) error {
+	return httpapi.WriteJSON(w, http.StatusOK, tree.CriticalOperations())
+}
+
+// writeSpans gives a list, because different spans can share an id.
+func writeSpans(w http.ResponseWriter, r *http.Request, tree *traces.Tree) error {
+	id, err := strconv.ParseUint(r.PathValue("span"), 16, 64)
+	if err != nil {
+		return httpapi.Errorf(http.StatusBadRequest, "%.40q is not a span id: it needs 1 to 16 hex digits", r.PathValue("span"))
+	}
+	var spans []traces.SpanView
+	for i := range tree.Nodes {
+		if node := &tree.Nodes[i]; uint64(node.ID) == id {
+			span := node.View()
+			span.Details = node.Details()
+			spans = append(spans, span)
+		}
+	}
+	if spans == nil {
+		return httpapi.Errorf(http.StatusNotFound, "the trace has no span %016x", id)
+	}
+	return httpapi.WriteJSON(w, http.StatusOK, spans)
+}
+
+func (a API) search(w http.ResponseWriter, r *http.Request) error {
+	parameters := r.URL.Query()
+	query, err := traceql.Parse(cmp.Or(parameters.Get("q"), "{}"))
+	if err != nil {
+		return httpapi.BadRequest(err)
+	}
+	search := traceql.Search{Tenant: access.Tenant(r.Context())}
+	if search.Range, err = Range(parameters); err != nil {
+		return err
+	}
+	if search.Limit, err = Count(parameters, "limit", traceql.DefaultLimit); err != nil {
+		return err
+	}
+	if search.SpansPerSet, err = Count(parameters, "spans", 0); err != nil {
+		return err
+	}
+	result, err := query.Find(r.Context(), a.Traces, search)
+	if err != nil {
+		return err
+	}
+	return httpapi.WriteJSON(w, http.StatusOK, result)
+}
+
+// Range reads the parameters since and until.
+func Range(parameters url.Values) (store.Range, error) {
+	within, err := timespec.Range(parameters.Get("since"), parameters.Get("until"), time.Now())
+	if err != nil {
+		return within, httpapi.BadRequest(err)
+	}
+	return within, nil
+}
+
+// Count reads a whole number that is not negative. Zero, like none, gives the fallback.
+func Count(parameters url.Values, name string, fallback int) (int, error) {
+	count, err := strconv.Atoi(cmp.Or(parameters.Get(name), "0"))
+	if err != nil || count < 0 {
+		return 0, httpapi.Errorf(http.StatusBadRequest, "%s is %.40q, but must be a whole number above 0", name, parameters.Get(name))
+	}
+	return cmp.Or(count, fallback), nil
+}
+
+// Parameters reads typed parameters of the APIs that Vagus imitates, and keeps the first fault.
+type Parameters struct {
+	url.Values
+	Err error
+}
+
+func (p *Parameters) fail(name, want string) {
+	p.Err = cmp.Or(p.Err, httpapi.Errorf(http.StatusBadRequest, "%s is %.64q, but must be %s", name, p.Get(name), want))
+}
+
+// Count is the package's Count.
+func (p *Parameters) Count(name string, fallback int) int {
+	count, err := Count(p.Values, name, fallback)
+	p.Err = cmp.Or(p.Err, err)
+	return count
+}
+
+// Duration reads one such as 1.5s, or gives zero.
+func (p *Parameters) Duration(name string) time.Duration {
+	duration, err := time.ParseDuration(cmp.Or(p.Get(name), "0"))
+	if err != nil || duration < 0 {
+		p.fail(name, "a duration such as 100ms")
+	}
+	return duration
+}
+
+// Unix reads a time that is counted in a unit since 1970. One past the year 2262 is taken as that year.
+func (p *Parameters) Unix(name string, unit time.Duration, fallback time.Time) time.Time {
+	if p.Get(name) == "" {
+		return fallback
+	}
+	count, err := strconv.ParseInt(p.Get(name), 10, 64)
+	if err != nil {
+		p.fail(name, "a Unix time in units of "+unit.String())
+	}
+	return time.Unix(0, min(max(count, 0), timespec.Everything().End.UnixNano()/int64(unit))*int64(unit))
+}
+
+// RFC3339 reads a time such as 2027-01-31T12:00:00Z.
+func (p *Parameters) RFC3339(name string, fallback time.Time) time.Time {
+	if p.Get(name) == "" {
+		return fallback
+	}
+	at, err := time.Parse(time.RFC3339Nano, p.Get(name))
+	if err != nil {
+		p.fail(name, "an RFC 3339 time")
+	}
+	return at
+}
