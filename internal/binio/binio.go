@@ -47,6 +47,16 @@ func (r *Reader) Err() error {
 	return nil
 }
 
+// Byte reads one byte.
+func (r *Reader) Byte() byte {
+	if r.at >= len(r.data) {
+		r.Fail()
+		return 0
+	}
+	r.at++
+	return r.data[r.at-1]
+}
+
 // Uvarint reads what binary.AppendUvarint wrote.
 func (r *Reader) Uvarint() uint64 {
 	if r.at < len(r.data) && r.data[r.at] < 0x80 {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/binary"
 	"fmt"
+	"iter"
 )
 
 // Decoder reads ExportTraceServiceRequest messages without an allocation per span.
@@ -39,20 +40,24 @@ func (d *Decoder) Decode(request []byte) ([]Span, error) {
 	return d.spans, err
 }
 
-// eachSpan passes every encoded span to visit, and adds the place to any error.
 func eachSpan(request []byte, visit func(*Scope, []byte) error) error {
-	return eachField(request, tagResourceGroup, "resource_spans", func(resourceGroup []byte) error {
+	return eachMember(request, [3]string{"resource_spans", "scope_spans", "spans"}, visit)
+}
+
+// eachMember passes every encoded span or metric to visit, and adds the place to any error.
+func eachMember(request []byte, levels [3]string, visit func(*Scope, []byte) error) error {
+	return eachField(request, tagResourceGroup, levels[0], func(resourceGroup []byte) error {
 		resource, err := ParseResource(groupHeader(resourceGroup))
 		if err != nil {
 			return err
 		}
-		return eachField(resourceGroup, tagGroupMember, "scope_spans", func(scopeGroup []byte) error {
+		return eachField(resourceGroup, tagGroupMember, levels[1], func(scopeGroup []byte) error {
 			raw, schemaURL := groupHeader(scopeGroup)
 			scope, err := ParseScope(resource, raw, schemaURL)
 			if err != nil {
 				return err
 			}
-			return eachField(scopeGroup, tagGroupMember, "spans", func(span []byte) error { return visit(scope, span) })
+			return eachField(scopeGroup, tagGroupMember, levels[2], func(member []byte) error { return visit(scope, member) })
 		})
 	})
 }
@@ -270,4 +275,25 @@ func ParseLink(encoded []byte) Link {
 		}
 	}
 	return link
+}
+
+// AnnotationAttributes yields the attributes of all the span's events and links.
+func (s *Span) AnnotationAttributes() iter.Seq[Attribute] {
+	return func(yield func(Attribute) bool) {
+		_ = yieldAttributes(s.Events, tagEventAttribute, yield) && yieldAttributes(s.Links, tagLinkAttribute, yield)
+	}
+}
+
+func yieldAttributes(messages [][]byte, tag uint64, yield func(Attribute) bool) bool {
+	for _, message := range messages {
+		for f := (fields{rest: message}); f.next(); {
+			if f.tag != tag {
+				continue
+			}
+			if attribute, err := parseAttribute(f.bytes); err == nil && !yield(attribute) {
+				return false
+			}
+		}
+	}
+	return true
 }

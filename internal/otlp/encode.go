@@ -27,13 +27,19 @@ func Encode(spans []Span) []byte {
 
 // Add appends a span, from its Raw bytes if it has them.
 func (e *Encoder) Add(span *Span) {
-	if span.Scope != e.scope {
-		e.enter(span.Scope)
-	}
 	encoded := span.Raw
 	if encoded == nil {
 		e.scratch = appendSpan(e.scratch[:0], span)
 		encoded = e.scratch
+	}
+	e.AddEncoded(span.Scope, encoded)
+}
+
+// AddEncoded appends an encoded span. As the two requests are laid out alike, it
+// can instead be given the encoded metrics of an ExportMetricsServiceRequest.
+func (e *Encoder) AddEncoded(scope *Scope, encoded []byte) {
+	if scope != e.scope {
+		e.enter(scope)
 	}
 	e.scopeGroup = appendMessage(e.scopeGroup, tagGroupMember, encoded)
 }

@@ -136,7 +136,11 @@ func (s *Span) Entry() bool {
 }
 
 // Timed reports whether two OTLP timestamps make an interval.
-func Timed(start, end uint64) bool { return start != 0 && start <= end && end <= math.MaxInt64 }
+// A start of zero is a missing one, unless the end too counts from zero, as in made-up traces.
+func Timed(start, end uint64) bool {
+	const year = uint64(365 * 24 * time.Hour)
+	return start <= end && end <= math.MaxInt64 && (start != 0 || 0 < end && end < year)
+}
 
 // Duration is the time between two OTLP timestamps, or zero where they are not Timed.
 func Duration(start, end uint64) time.Duration {

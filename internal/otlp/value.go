@@ -53,7 +53,12 @@ const (
 func StringValue(text string) Value { return appendMessage(nil, tagString, []byte(text)) }
 
 // IntValue encodes a whole number.
-func IntValue(n int64) Value { return protowire.AppendVarint([]byte{byte(tagInt)}, uint64(n)) }
+func IntValue(n int64) Value { return AppendIntValue(nil, n) }
+
+// AppendIntValue appends IntValue(n) to b.
+func AppendIntValue(b []byte, n int64) []byte {
+	return protowire.AppendVarint(append(b, byte(tagInt)), uint64(n))
+}
 
 // field returns the member of the oneof that counts, which is the last.
 func (v Value) field() (last fields) {
@@ -129,6 +134,19 @@ func (v Value) Map() iter.Seq[Attribute] {
 // Text is the value as people type it in a search: 200, 200.0 and "200" all give 200.
 // Bytes are base64, and arrays and maps are JSON.
 func (v Value) Text() string { return string(v.AppendText(nil)) }
+
+// HasText reports whether Text would give text.
+func (v Value) HasText(text string) bool {
+	switch f := v.field(); f.tag {
+	case tagString:
+		return string(f.bytes) == text
+	case tagInt:
+		var digits [20]byte
+		return string(strconv.AppendInt(digits[:0], int64(f.number), 10)) == text
+	default:
+		return v.Text() == text
+	}
+}
 
 // AppendText appends Text to b.
 func (v Value) AppendText(b []byte) []byte {

@@ -1,0 +1,135 @@
+package queue
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	"github.com/zeebo/xxh3"
+)
+
+// Consumer is the work of one group on one partition.
+type Consumer interface {
+	// Handle takes in a record, and reports whether its buffers now want a Flush.
+	Handle(ctx context.Context, record Record) (full bool, err error)
+	// Flush makes visible what was handled, which is all before the offset next, and commits.
+	// With force it also makes it durable. It is called about once a second, even when idle.
+	Flush(ctx context.Context, next int64, force bool) error
+}
+
+const (
+	flushEvery  = time.Second
+	flushSoon   = 50 * time.Millisecond // after the first record that ends a quiet spell
+	finishGrace = 15 * time.Second
+)
+
+// Pump feeds a claimed partition to consumer until ctx ends, then flushes it one last time.
+func Pump(ctx context.Context, claim Claim, consumer Consumer) error {
+	cursor, err := claim.Read(ctx, claim.Position().Resume)
+	if err != nil {
+		return err
+	}
+	defer cursor.Close()
+
+	// Work that has begun may finish after ctx ends, so that a clean stop repeats nothing.
+	work, abandon := context.WithCancel(context.WithoutCancel(ctx))
+	defer abandon()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(finishGrace, abandon) })()
+
+	for quiet := true; ; {
+		handled, full, err := fill(ctx, work, cursor, consumer, quiet)
+		if err != nil {
+			return err
+		}
+		stopping := ctx.Err() != nil
+		if err := consumer.Flush(work, cursor.Offset(), full || stopping); err != nil || stopping {
+			return err
+		}
+		quiet = !handled
+	}
+}
+
+// fill handles records until a flush is due.
+func fill(ctx, work context.Context, cursor Cursor, consumer Consumer, quiet bool) (handled, full bool, err error) {
+	round, end := context.WithCancel(ctx)
+	defer end()
+	timer := time.AfterFunc(flushEvery, end)
+	defer timer.Stop()
+	for !full && round.Err() == nil {
+		record, err := cursor.Next(round)
+		if err != nil && round.Err() != nil {
+			break
+		} else if err != nil {
+			return handled, false, err
+		}
+		if quiet && !handled {
+			timer.Reset(flushSoon)
+		}
+		handled = true
+		if full, err = consumer.Handle(work, record); err != nil {
+			return handled, false, err
+		}
+	}
+	return handled, full, nil
+}
+
+// Persist calls run until ctx ends, and waits longer after each failure in a row.
+func Persist(ctx context.Context, log *slog.Logger, run func() error) {
+	const shortest, longest = 100 * time.Millisecond, 5 * time.Second
+	for pause := shortest; ctx.Err() == nil; pause = min(2*pause, longest) {
+		began := time.Now()
+		err := run()
+		if err != nil {
+			log.Error("a consumer stopped, and will go on from its last commit", "error", err)
+		}
+		if time.Since(began) > time.Minute {
+			pause = shortest
+		}
+		select {
+		case <-ctx.Done():
+		case <-time.After(pause):
+		}
+	}
+}
+
+// Stage is a group with the topic that it reads.
+type Stage struct {
+	Group string
+	Topic Topic
+}
+
+// Pipeline lists the stages that a record passes before it can be read, in order.
+func Pipeline() []Stage {
+	return []Stage{{GroupCollector, Spans}, {GroupCounter, Spans}, {GroupMerger, Metrics}}
+}
+
+// Drain waits until all that was appended before the call can be read from the stores.
+func Drain(ctx context.Context, q Queue) error {
+	for _, stage := range Pipeline() {
+		goal, err := q.Progress(ctx, stage.Group, stage.Topic)
+		for now := goal; err == nil && !reached(now, goal); {
+			select {
+			case <-ctx.Done():
+				return context.Cause(ctx)
+			case <-time.After(20 * time.Millisecond):
+			}
+			now, err = q.Progress(ctx, stage.Group, stage.Topic)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func reached(now, goal []Progress) bool {
+	for i := range goal {
+		if now[i].Done < goal[i].End {
+			return false
+		}
+	}
+	return true
+}
+
+// PartitionOf spreads a key, such as a trace id or a service, over partitions.
+func PartitionOf(key []byte, partitions int) int32 { return int32(xxh3.Hash(key) % uint64(partitions)) }
