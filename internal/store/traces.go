@@ -99,29 +99,3 @@ type Trace struct {
 	// Truncated says that there were more than MaxTraceSpans.
 	Truncated bool
 }
-
-// Range is the time from Start up to, but not including, End.
-type Range struct{ Start, End time.Time }
-
-// Filter narrows a search to traces with a span that starts in Range and passes one
-// of AnyOf. A zero Start or End is no bound, and an empty AnyOf passes every span.
-type Filter struct {
-	Range
-	AnyOf []SpanFilter
-}
-
-// SpanFilter passes a span that meets all of its fields. A zero field asks nothing.
-type SpanFilter struct {
-	Service, Name            string
-	Kind                     otlp.Kind // KindInternal also passes KindUnspecified
-	Error                    bool
-	MinDuration, MaxDuration time.Duration // inclusive
-	Attributes               []AttributeFilter
-}
-
-// AttributeFilter passes a span that has an attribute with one of Keys whose otlp.Value.Text
-// is Text: on itself, its resource, its scope, or one of its events or links.
-type AttributeFilter struct {
-	Keys []string
-	Text string
-}

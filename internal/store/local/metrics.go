@@ -1,0 +1,231 @@
+package local
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2"
+	"github.com/prometheus/prometheus/model/labels"
+
+	"github.com/vagus/vagus/internal/binio"
+	"github.com/vagus/vagus/internal/rollup"
+	"github.com/vagus/vagus/internal/store"
+)
+
+// Metrics implements store.Metrics.
+//
+// Points lie in shelves: one tier's data for one stretch of time, by series. Writes then touch
+// only the newest shelves, and a shelf expires with one range deletion, counted from its last arrival.
+type Metrics struct {
+	options Options
+	db      *pebble.DB
+
+	changing sync.Mutex // one Write or Expire at a time
+
+	mu      sync.RWMutex
+	index   seriesIndex
+	shelves map[shelf]int64 // the last arrival, in Unix milliseconds
+}
+
+// The keys of the metric store.
+const (
+	prefixPoint  = 'p' // shelf, series, time within the shelf
+	prefixShelf  = 'r' // shelf
+	prefixSeries = 's' // series
+)
+
+type shelf struct {
+	width uint32 // of its totals, in seconds; or zero for samples
+	start int64  // Unix milliseconds
+}
+
+func shelfLength(width uint32) time.Duration {
+	if time.Duration(width)*time.Second <= rollup.Window {
+		return 2 * time.Hour
+	}
+	return 24 * time.Hour
+}
+
+func shelfOf(width time.Duration, unixMilli int64) shelf {
+	seconds := uint32(width / time.Second)
+	return shelf{seconds, rollup.Floor(unixMilli, shelfLength(seconds))}
+}
+
+func (s shelf) end() int64 { return s.start + shelfLength(s.width).Milliseconds() }
+
+func (s shelf) key(b []byte, prefix byte) []byte {
+	// Flipping the sign bit makes times sort as bytes.
+	return binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint32(append(b, prefix), s.width), uint64(s.start)^1<<63)
+}
+
+func (s shelf) pointKey(b []byte, series uint64, unixMilli int64) []byte {
+	return binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint64(s.key(b, prefixPoint), series), uint32(unixMilli-s.start))
+}
+
+// OpenMetrics opens or makes the metric store.
+func OpenMetrics(options Options) (*Metrics, error) {
+	tuning := &pebble.Options{CacheSize: 8 << 20, MemTableSize: 4 << 20}
+	tuning.Levels[0].BlockSize = 16 << 10
+	tuning.ApplyCompressionSettings(func() pebble.DBCompressionSettings { return pebble.DBCompressionGood })
+	db, err := openDatabase(options, tuning)
+	if err != nil {
+		return nil, err
+	}
+	m := &Metrics{options: options, db: db, shelves: map[shelf]int64{}, index: newSeriesIndex()}
+	err = scan(db, []byte{prefixShelf}, []byte{prefixSeries + 1}, func(key, value []byte) error {
+		if key[0] == prefixSeries {
+			return m.index.load(binary.BigEndian.Uint64(key[1:]), value)
+		}
+		in := binio.NewReader(value)
+		m.shelves[shelf{binary.BigEndian.Uint32(key[1:]), int64(binary.BigEndian.Uint64(key[5:]) ^ 1<<63)}] = in.Varint()
+		return in.Err()
+	})
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("read the series in %s: %w", options.Dir, err), db.Close())
+	}
+	return m, nil
+}
+
+// Close needs every call to have returned.
+func (m *Metrics) Close() error { return errors.Join(m.db.Flush(), m.db.Close()) }
+
+// Bytes is the store's size on disk.
+func (m *Metrics) Bytes() int64 { return int64(m.db.Metrics().DiskSpaceUsage()) }
+
+// Series implements store.Metrics.
+func (m *Metrics) Series(_ context.Context, tenant string, within store.Range, matchers ...*labels.Matcher) ([]store.Series, error) {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	return m.index.find(tenant, within, matchers), nil
+}
+
+// Write implements store.Metrics.
+func (m *Metrics) Write(_ context.Context, tenant string, rows []store.Row) error {
+	m.changing.Lock()
+	defer m.changing.Unlock()
+	w := &metricWrite{Metrics: m, batch: m.db.NewBatch(), arrivals: map[shelf]int64{}}
+	defer w.batch.Close()
+	var err error
+	if w.stored, err = m.db.NewIter(nil); err != nil {
+		return err
+	}
+	defer w.stored.Close()
+	for i := range rows {
+		if err := w.addRow(tenant, &rows[i]); err != nil {
+			return err
+		}
+	}
+	for s, arrival := range w.arrivals {
+		if err := w.batch.Set(s.key(nil, prefixShelf), binary.AppendVarint(nil, arrival), nil); err != nil {
+			return err
+		}
+	}
+	// The index runs ahead of the disk, which is safe: Pebble ends the process if a commit fails.
+	m.mu.Lock()
+	maps.Copy(m.shelves, w.arrivals)
+	m.mu.Unlock()
+	return w.batch.Commit(pebble.Sync)
+}
+
+// metricWrite is one call of Write. It reads the store's memory without mu, as only it may change it.
+type metricWrite struct {
+	*Metrics
+	batch      *pebble.Batch
+	stored     *pebble.Iterator
+	arrivals   map[shelf]int64
+	key, value []byte
+}
+
+func (w *metricWrite) addRow(tenant string, row *store.Row) error {
+	first, last := int64(math.MaxInt64), int64(math.MinInt64)
+	for _, total := range row.Totals {
+		summary, err := total.Rollup.Summary()
+		if err != nil {
+			return err
+		}
+		first, last = min(first, summary.First), max(last, summary.Last)
+	}
+	for _, sample := range row.Samples {
+		first, last = min(first, sample.Time), max(last, sample.Time)
+	}
+	if first > last {
+		return nil
+	}
+	w.mu.Lock()
+	entry, changed := w.index.update(tenant, row, first, last)
+	w.mu.Unlock()
+	var err error
+	if changed {
+		err = w.batch.Set(seriesKey(entry.id), entry.encode(), nil)
+	}
+	for i := 0; err == nil && i < len(row.Totals); i++ {
+		err = w.addTotal(entry.id, row.Arrival, row.Totals[i])
+	}
+	for i := 0; err == nil && i < len(row.Samples); i++ {
+		w.locate(entry.id, 0, row.Samples[i].Time, row.Arrival)
+		w.value = row.Samples[i].AppendValue(w.value[:0])
+		err = w.batch.Set(w.key, w.value, nil)
+	}
+	return err
+}
+
+// locate sets key to that of a point, and notes the arrival on its shelf.
+func (w *metricWrite) locate(series uint64, width time.Duration, unixMilli int64, arrival time.Time) {
+	s := shelfOf(width, unixMilli)
+	w.arrivals[s] = max(w.arrivals[s], w.shelves[s], arrival.UnixMilli())
+	w.key = s.pointKey(w.key[:0], series, unixMilli)
+}
+
+func (w *metricWrite) addTotal(series uint64, arrival time.Time, total store.Total) error {
+	w.locate(series, total.Width, total.Start.UnixMilli(), arrival)
+	if w.stored.SeekGE(w.key) && slices.Equal(w.stored.Key(), w.key) {
+		if revision, _ := binary.Varint(w.stored.Value()); revision >= total.Revision {
+			return nil
+		}
+	}
+	w.value = binary.LittleEndian.AppendUint64(binary.AppendVarint(w.value[:0], total.Revision), total.Lineage)
+	w.value = append(binary.AppendVarint(w.value, total.Offset), total.Rollup...)
+	return errors.Join(w.stored.Error(), w.batch.Set(w.key, w.value, nil))
+}
+
+// Expire implements store.Metrics.
+func (m *Metrics) Expire(_ context.Context, now time.Time) error {
+	m.changing.Lock()
+	defer m.changing.Unlock()
+	batch := m.db.NewBatch()
+	defer batch.Close()
+	var err error
+	m.mu.Lock()
+	for s, arrival := range m.shelves {
+		if now.Sub(time.UnixMilli(arrival)) > m.retention(s) {
+			delete(m.shelves, s)
+			next := shelf{s.width, s.end()}
+			err = errors.Join(err, batch.DeleteRange(s.key(nil, prefixPoint), next.key(nil, prefixPoint), nil), batch.Delete(s.key(nil, prefixShelf), nil))
+		}
+	}
+	// A shelf outlives its series' last arrival by at most its own length.
+	for _, id := range m.index.expire(now.Add(-m.options.Retention - 25*time.Hour)) {
+		err = errors.Join(err, batch.Delete(seriesKey(id), nil))
+	}
+	m.mu.Unlock()
+	if err != nil || batch.Empty() {
+		return err
+	}
+	return batch.Commit(pebble.Sync)
+}
+
+func (m *Metrics) retention(s shelf) time.Duration {
+	for _, tier := range rollup.Tiers() {
+		if tier.Width == time.Duration(s.width)*time.Second {
+			return tier.Retention(m.options.Retention)
+		}
+	}
+	return m.options.Retention
+}

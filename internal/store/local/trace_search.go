@@ -1,0 +1,191 @@
+package local
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"iter"
+	"slices"
+
+	"github.com/vagus/vagus/internal/otlp"
+	"github.com/vagus/vagus/internal/store"
+	"github.com/vagus/vagus/internal/store/local/block"
+)
+
+// Search implements store.Traces.
+func (t *Traces) Search(ctx context.Context, tenant string, filter store.Filter) iter.Seq2[*store.Trace, error] {
+	return func(yield func(*store.Trace, error) bool) {
+		s := &search{Traces: t, tenant: tenant, filter: filter, yielded: map[otlp.TraceID]bool{}, found: map[termInGroup]*groupPages{}}
+		for id, err := range s.candidates(ctx) {
+			if err == nil && s.yielded[id] {
+				continue
+			}
+			var trace *store.Trace
+			if s.yielded[id] = true; err == nil {
+				trace, err = t.Trace(ctx, tenant, id)
+			}
+			if errors.Is(err, store.ErrNotFound) {
+				continue // it has just expired
+			}
+			if !yield(trace, err) || err != nil {
+				return
+			}
+		}
+	}
+}
+
+type search struct {
+	*Traces
+	tenant  string
+	filter  store.Filter
+	yielded map[otlp.TraceID]bool
+	found   map[termInGroup]*groupPages
+}
+
+type termInGroup struct {
+	term  block.Term
+	group uint32
+}
+
+type groupPages [blocksPerGroup]block.PageSet
+
+// candidates yields the id of each piece that passes the filter: first those in the buffers, then by block.
+func (s *search) candidates(ctx context.Context) iter.Seq2[otlp.TraceID, error] {
+	return func(yield func(otlp.TraceID, error) bool) {
+		for _, id := range s.buffered() {
+			if !yield(id, nil) {
+				return
+			}
+		}
+		for _, info := range s.blocksToScan() {
+			pages, err := s.pagesToScan(info)
+			for i := 0; err == nil && i < len(pages); i++ {
+				var ids []otlp.TraceID
+				err = cmp.Or(ctx.Err(), s.scanPage(info, pages[i], s.detail(), func(piece *block.Piece) bool {
+					if s.filter.Passes(piece.Spans) {
+						ids = append(ids, piece.ID)
+					}
+					return true
+				}))
+				for _, id := range ids {
+					if !yield(id, nil) {
+						return
+					}
+				}
+			}
+			if err != nil {
+				yield(otlp.TraceID{}, err)
+				return
+			}
+		}
+	}
+}
+
+func (s *search) buffered() []otlp.TraceID {
+	type hit struct {
+		id    otlp.TraceID
+		start uint64
+	}
+	var hits []hit
+	writers, _ := s.snapshot()
+	for _, w := range writers {
+		w.read(s.tenant, func(b *block.Builder) {
+			for piece := range b.Pieces() {
+				if s.filter.Passes(piece.Spans) {
+					hits = append(hits, hit{piece.ID, piece.Spans[0].Start})
+				}
+			}
+		})
+	}
+	slices.SortFunc(hits, func(a, b hit) int { return cmp.Compare(b.start, a.start) })
+	ids := make([]otlp.TraceID, len(hits))
+	for i := range hits {
+		ids[i] = hits[i].id
+	}
+	return ids
+}
+
+func (s *search) detail() block.Detail {
+	if slices.ContainsFunc(s.filter.AnyOf, func(f store.SpanFilter) bool { return len(f.Attributes) > 0 }) {
+		return block.Everything
+	}
+	return block.Outlines
+}
+
+func (s *search) blocksToScan() (chosen []*blockInfo) {
+	_, blocks := s.snapshot()
+	for _, info := range blocks {
+		if info.tenant == s.tenant && s.mayPass(info.Summary) {
+			chosen = append(chosen, info)
+		}
+	}
+	slices.SortFunc(chosen, func(a, b *blockInfo) int { return cmp.Compare(b.LastStart, a.LastStart) })
+	return chosen
+}
+
+func (s *search) mayPass(summary block.Summary) bool {
+	return s.filter.Overlaps(otlp.Time(summary.FirstStart), otlp.Time(summary.LastStart)) &&
+		(len(s.filter.AnyOf) == 0 || slices.ContainsFunc(s.filter.AnyOf, func(f store.SpanFilter) bool {
+			return summary.Longest >= f.MinDuration && (summary.HasError || !f.Error)
+		}))
+}
+
+func (s *search) pagesToScan(info *blockInfo) (pages []uint8, err error) {
+	indexed, err := s.indexedPages(info.number)
+	if err != nil || indexed == (block.PageSet{}) {
+		return nil, err
+	}
+	dictionary, err := s.dictionary(info)
+	if dictionary == nil {
+		return nil, err
+	}
+	for page, summary := range dictionary.Pages {
+		if indexed.Has(uint8(page)) && s.mayPass(summary) {
+			pages = append(pages, uint8(page))
+		}
+	}
+	return pages, nil
+}
+
+// indexedPages returns the pages of a block that have all the terms of some span filter.
+func (s *search) indexedPages(number uint32) (pages block.PageSet, err error) {
+	if len(s.filter.AnyOf) == 0 {
+		return block.AllPages(), nil
+	}
+	with := func(term block.Term) block.PageSet {
+		found, findErr := s.find(termInGroup{term, number / blocksPerGroup})
+		err = cmp.Or(err, findErr)
+		return found[number%blocksPerGroup]
+	}
+	for _, f := range s.filter.AnyOf {
+		all := block.AllPages()
+		for _, attribute := range f.Attributes {
+			var underAnyKey block.PageSet
+			for _, key := range attribute.Keys {
+				underAnyKey = underAnyKey.Or(with(block.AttributeTerm(key, attribute.Text)))
+			}
+			all = all.And(underAnyKey)
+		}
+		if f.Service != "" && all != (block.PageSet{}) {
+			all = all.And(with(block.ServiceTerm(f.Service)))
+		}
+		if f.Name != "" && all != (block.PageSet{}) {
+			all = all.And(with(block.NameTerm(f.Name)))
+		}
+		pages = pages.Or(all)
+	}
+	return pages, err
+}
+
+// find reads a term's shard for a whole group of blocks, as those lie side by side.
+func (s *search) find(key termInGroup) (*groupPages, error) {
+	if found := s.found[key]; found != nil {
+		return found, nil
+	}
+	found, shard := &groupPages{}, key.term.Shard()
+	s.found[key] = found
+	return found, scan(s.db, shardPrefix(key.group, shard), shardPrefix(key.group, shard+1), func(shardKey, terms []byte) (err error) {
+		found[shardKey[len(shardKey)-1]], err = block.FindTerm(terms, key.term)
+		return err
+	})
+}
