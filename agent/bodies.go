@@ -1,0 +1,110 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+)
+
+// bodies bounds the memory of the requests in progress, and reuses their buffers.
+type bodies struct {
+	room *semaphore.Weighted
+	// outsized lets one request at a time grow past what it was admitted for.
+	outsized *semaphore.Weighted
+	buffers  sync.Pool // of *[]byte
+}
+
+const (
+	bodiesBytes = 16 << 20
+	// unknownBytes is what a request that does not state its size is admitted for.
+	unknownBytes = 512 << 10
+	// admissionWait and the queue's own wait together stay below the 10 s after which OTLP clients give up.
+	admissionWait = 4 * time.Second
+)
+
+var (
+	errBusy     = errors.New("too many requests are in progress")
+	errTooLarge = fmt.Errorf("the request is larger than %d MiB after decompression", MaxRequestBytes>>20)
+)
+
+func newBodies() *bodies {
+	b := &bodies{room: semaphore.NewWeighted(bodiesBytes), outsized: semaphore.NewWeighted(1)}
+	b.buffers.New = func() any { return new([]byte) }
+	return b
+}
+
+// body is one request's memory. Its owner calls release.
+type body struct {
+	bodies   *bodies
+	buffer   *[]byte
+	admitted int64
+	outsized bool
+}
+
+func acquire(ctx context.Context, s *semaphore.Weighted, n int64) error {
+	if s.TryAcquire(n) {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, admissionWait)
+	defer cancel()
+	if s.Acquire(ctx, n) != nil {
+		return errBusy
+	}
+	return nil
+}
+
+// admit waits for room for a request that is expected to have this many bytes.
+func (b *bodies) admit(ctx context.Context, expected int64) (*body, error) {
+	// No one request takes all the room, so that a slow sender holds up no other.
+	expected = min(max(expected, 4<<10), bodiesBytes/4)
+	if err := acquire(ctx, b.room, expected); err != nil {
+		return nil, err
+	}
+	return &body{bodies: b, admitted: expected, buffer: b.buffers.Get().(*[]byte)}, nil
+}
+
+// resize returns the buffer with this length, and keeps its content.
+func (b *body) resize(ctx context.Context, size int) ([]byte, error) {
+	if int64(size) > 2*b.admitted+1 && !b.outsized {
+		if err := acquire(ctx, b.bodies.outsized, 1); err != nil {
+			return nil, err
+		}
+		b.outsized = true
+	}
+	*b.buffer = slices.Grow(*b.buffer, max(size-len(*b.buffer), 0))[:size]
+	return *b.buffer, nil
+}
+
+func (b *body) readAll(ctx context.Context, r io.Reader) ([]byte, error) {
+	for filled, size := 0, int(b.admitted)+1; ; size = min(2*size-1, MaxRequestBytes+1) {
+		buffer, err := b.resize(ctx, size)
+		for n := 0; err == nil && filled < size; filled += n {
+			n, err = r.Read(buffer[filled:])
+		}
+		switch {
+		case filled > MaxRequestBytes:
+			return nil, errTooLarge
+		case err == io.EOF: //nolint:errorlint // a reader returns it bare
+			return buffer[:filled], nil
+		case err != nil:
+			return nil, err
+		}
+	}
+}
+
+func (b *body) release() {
+	if b.outsized {
+		b.bodies.outsized.Release(1)
+	}
+	if cap(*b.buffer) <= 2<<20 {
+		*b.buffer = (*b.buffer)[:0]
+		b.bodies.buffers.Put(b.buffer)
+	}
+	b.bodies.room.Release(b.admitted)
+}

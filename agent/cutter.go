@@ -1,0 +1,84 @@
+package agent
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/vagus/vagus/internal/otlp"
+	"github.com/vagus/vagus/internal/queue"
+)
+
+// cutter cuts one request into records. The cuts depend on the content alone,
+// so a request that is sent again gives records with the same hashes.
+type cutter struct {
+	origin     Origin
+	topic      queue.Topic
+	kind       queue.Kind
+	arrival    time.Time
+	partitions int
+	maxBytes   int
+
+	tenants []tenantRecords // the origin's tenant and its shadow
+	records []queue.Record
+}
+
+type tenantRecords struct {
+	tenant  string
+	filling []otlp.Encoder // by partition
+}
+
+func (c *cutter) fitsOneRecord(request []byte) bool {
+	return c.partitions == 1 && len(request) <= min(recordBytes, c.maxBytes)
+}
+
+func sharedBytes(scope *otlp.Scope) int {
+	const framing = 64
+	return len(scope.Raw) + len(scope.SchemaURL) + len(scope.Resource.Raw) + len(scope.Resource.SchemaURL) + framing
+}
+
+// check says why an encoded span or metric cannot be queued, if it cannot.
+func (c *cutter) check(scope *otlp.Scope, member []byte) error {
+	if shared := sharedBytes(scope); shared > MaxResourceBytes {
+		return fmt.Errorf("its resource and scope take %d bytes, and the limit is %d", shared, MaxResourceBytes)
+	} else if shared+len(member) > c.maxBytes {
+		return fmt.Errorf("it takes %d bytes with its resource, and the limit is %d", shared+len(member), c.maxBytes)
+	}
+	return nil
+}
+
+// add puts an encoded span or metric in a record of the partition that key belongs to.
+func (c *cutter) add(tenant string, key []byte, scope *otlp.Scope, member []byte) error {
+	if err := c.check(scope, member); err != nil {
+		return err
+	}
+	at := slices.IndexFunc(c.tenants, func(t tenantRecords) bool { return t.tenant == tenant })
+	if at < 0 {
+		at, c.tenants = len(c.tenants), append(c.tenants, tenantRecords{tenant, make([]otlp.Encoder, c.partitions)})
+	}
+	partition := queue.PartitionOf(key, c.partitions)
+	encoder := &c.tenants[at].filling[partition]
+	if size := encoder.Len(); size > 0 && size+sharedBytes(scope)+len(member) > min(recordBytes, c.maxBytes) {
+		c.emit(tenant, partition, encoder.Take())
+	}
+	encoder.AddEncoded(scope, member)
+	return nil
+}
+
+func (c *cutter) emit(tenant string, partition int32, value []byte) {
+	c.records = append(c.records, queue.Record{
+		Topic: c.topic, Partition: partition, Kind: c.kind, Tenant: tenant, Source: c.origin.Source,
+		Arrival: c.arrival, Hash: queue.HashOf(tenant, c.origin.Source, c.kind, value), Value: value,
+	})
+}
+
+func (c *cutter) finish() []queue.Record {
+	for _, t := range c.tenants {
+		for partition := range t.filling {
+			if t.filling[partition].Len() > 0 {
+				c.emit(t.tenant, int32(partition), t.filling[partition].Take())
+			}
+		}
+	}
+	return c.records
+}

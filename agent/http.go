@@ -1,0 +1,146 @@
+package agent
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"mime"
+	"net/http"
+	"strings"
+	"sync"
+
+	"github.com/klauspost/compress/gzip"
+	"github.com/klauspost/compress/zstd"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/vagus/vagus/internal/access"
+	"github.com/vagus/vagus/internal/httpapi"
+	"github.com/vagus/vagus/internal/queue"
+)
+
+const (
+	contentProtobuf = "application/x-protobuf"
+	contentJSON     = "application/json"
+)
+
+// HTTP returns the OTLP/HTTP receiver, for requests that an access.Gate has let in.
+func (a *Agent) HTTP(source queue.Source) *http.ServeMux {
+	mux := http.NewServeMux()
+	receiver := &httpReceiver{Agent: a, source: source}
+	for _, s := range a.signals() {
+		mux.HandleFunc("POST "+s.httpPath, func(w http.ResponseWriter, r *http.Request) { receiver.serve(w, r, s) })
+	}
+	return mux
+}
+
+type httpReceiver struct {
+	*Agent
+	source    queue.Source
+	gunzipers sync.Pool // of *gzip.Reader
+}
+
+func (h *httpReceiver) serve(w http.ResponseWriter, r *http.Request, s signal) {
+	contentType, _, _ := mime.ParseMediaType(r.Header.Get("Content-Type"))
+	reply, err := h.receive(r, s, contentType)
+	code, marshal := http.StatusOK, protojson.Marshal
+	if contentType != contentJSON {
+		contentType, marshal = contentProtobuf, proto.Marshal
+	}
+	if err != nil {
+		httpStatus, grpcCode := h.refusal(err)
+		if code = httpStatus; code == http.StatusServiceUnavailable {
+			w.Header().Set("Retry-After", "1")
+		}
+		reply, _ = marshal(status.New(grpcCode, strings.ToValidUTF8(err.Error(), "?")).Proto()) // valid text always encodes
+	}
+	httpapi.Write(w, code, contentType, reply)
+}
+
+func (h *httpReceiver) receive(r *http.Request, s signal, contentType string) ([]byte, error) {
+	if contentType != contentProtobuf && contentType != contentJSON {
+		return nil, httpapi.Errorf(http.StatusUnsupportedMediaType, "Content-Type is %.100q, but must be %s or %s", contentType, contentProtobuf, contentJSON)
+	}
+	request, body, err := h.read(r)
+	if err != nil {
+		return nil, err
+	}
+	defer body.release()
+	if contentType == contentJSON && len(request) > 0 {
+		if request, err = s.fromJSON(request); err != nil {
+			return nil, h.malformed(err)
+		}
+	}
+	outcome, err := s.take(r.Context(), Origin{access.Tenant(r.Context()), h.source}, request)
+	if err != nil {
+		return nil, err
+	}
+	return s.reply(outcome, contentType == contentJSON)
+}
+
+// read returns the decompressed request, which is valid until its body is released.
+func (h *httpReceiver) read(r *http.Request) ([]byte, *body, error) {
+	if r.ContentLength > MaxRequestBytes {
+		return nil, nil, errTooLarge
+	}
+	encoding := strings.ToLower(r.Header.Get("Content-Encoding"))
+	expected := r.ContentLength
+	if expected < 0 {
+		expected = unknownBytes
+	} else if encoding != "" {
+		expected *= 10 // about what telemetry compresses by
+	}
+	body, err := h.bodies.admit(r.Context(), expected)
+	if err != nil {
+		return nil, nil, err
+	}
+	request, err := h.decompress(r, encoding, body)
+	if err != nil {
+		body.release()
+	}
+	return request, body, err
+}
+
+func (h *httpReceiver) decompress(r *http.Request, encoding string, into *body) (request []byte, err error) {
+	sent := &watchedReader{Reader: r.Body}
+	switch encoding {
+	case "", "identity":
+		request, err = into.readAll(r.Context(), sent)
+	case "gzip":
+		reader, _ := h.gunzipers.Get().(*gzip.Reader)
+		if reader == nil {
+			reader = new(gzip.Reader)
+		}
+		defer h.gunzipers.Put(reader)
+		if err = reader.Reset(sent); err == nil {
+			request, err = into.readAll(r.Context(), reader)
+		}
+	case "zstd":
+		var reader *zstd.Decoder
+		if reader, err = zstd.NewReader(sent, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(8<<20)); err == nil {
+			defer reader.Close()
+			request, err = into.readAll(r.Context(), reader)
+		}
+	default:
+		return nil, httpapi.Errorf(http.StatusUnsupportedMediaType, "Content-Encoding is %.100q, but must be gzip, zstd or absent", encoding)
+	}
+	if err != nil && sent.err == nil && !errors.Is(err, errTooLarge) && !errors.Is(err, errBusy) {
+		err = h.malformed(fmt.Errorf("its %s cannot be read: %w", encoding, err))
+	}
+	return request, err
+}
+
+// watchedReader tells a connection that failed, which is worth a retry, from content that is damaged.
+type watchedReader struct {
+	io.Reader
+	err error
+}
+
+func (r *watchedReader) Read(p []byte) (int, error) {
+	n, err := r.Reader.Read(p)
+	if err != nil && !errors.Is(err, io.EOF) {
+		r.err = err
+	}
+	return n, err
+}
