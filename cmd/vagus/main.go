@@ -32,6 +32,6 @@ func newRootCommand() *cobra.Command {
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
-	root.AddCommand(newImportCommand(), newTraceCommand(), newTracesCommand())
+	root.AddCommand(newServeCommand(), newServicesCommand(), newQueryCommand(), newImportCommand(), newTraceCommand(), newTracesCommand())
 	return root
 }

@@ -1,0 +1,67 @@
+package main
+
+import (
+	"fmt"
+	"log/slog"
+	"os"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/vagus/vagus/internal/config"
+	"github.com/vagus/vagus/internal/server"
+)
+
+func newServeCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "serve",
+		Short: "Run the backend",
+		Long:  "Run the backend. Settings come from flags, then VAGUS_* variables, then the file given with --config.",
+		Example: `  vagus serve
+  vagus serve --data /var/lib/vagus --sample all
+  vagus serve --config vagus.yaml`,
+		Args: cobra.NoArgs,
+	}
+	loadSettings := settingsFlags(command)
+	command.RunE = func(command *cobra.Command, _ []string) error {
+		settings, err := loadSettings()
+		if err != nil {
+			return err
+		}
+		return server.Run(command.Context(), server.Options{
+			Config: settings,
+			Log:    slog.New(slog.NewTextHandler(command.ErrOrStderr(), nil)),
+			Ready: func(at config.Listen) {
+				fmt.Fprintf(command.ErrOrStderr(), "Vagus is ready at http://%s\n  OTLP/gRPC  %s\n  OTLP/HTTP  http://%s\n  data       %s\n  sampling   %s\n",
+					at.HTTP, at.OTLPGRPC, at.OTLPHTTP, settings.Data, settings.Sample)
+			},
+		})
+	}
+	return command
+}
+
+// settingsFlags adds --config and the flags that stand for settings. It returns the function that reads them all.
+func settingsFlags(command *cobra.Command) func() (config.Config, error) {
+	flags := command.Flags()
+	path := flags.String("config", os.Getenv("VAGUS_CONFIG"), "a YAML file of settings ($VAGUS_CONFIG)")
+	defaults, keyOf := config.Keys(new(config.Default())), map[string]string{}
+	for _, flag := range []struct{ name, key, usage string }{
+		{"data", "data", "the folder for the queue, traces and metrics"},
+		{"sample", "sample", `which traces to keep: "auto" (errors, slow, rare and a share of the rest) or "all"`},
+		{"http-addr", "listen.http", "the address of the pages and the APIs"},
+		{"otlp-grpc-addr", "listen.otlp_grpc", "the address for OTLP over gRPC"},
+		{"otlp-http-addr", "listen.otlp_http", "the address for OTLP over HTTP"},
+	} {
+		flags.String(flag.name, defaults[flag.key].String(), flag.usage)
+		keyOf[flag.name] = flag.key
+	}
+	return func() (config.Config, error) {
+		settings, err := config.Load(*path, os.LookupEnv)
+		flags.Visit(func(flag *pflag.Flag) {
+			if key, isSetting := keyOf[flag.Name]; isSetting {
+				config.Keys(&settings)[key].SetString(flag.Value.String())
+			}
+		})
+		return settings, err
+	}
+}

@@ -1,0 +1,24 @@
+package server
+
+import (
+	"github.com/vagus/vagus/internal/config"
+	"github.com/vagus/vagus/query/jaegerapi"
+	"github.com/vagus/vagus/query/metrics"
+	"github.com/vagus/vagus/query/promapi"
+	"github.com/vagus/vagus/query/tempoapi"
+	"github.com/vagus/vagus/query/traceapi"
+	"github.com/vagus/vagus/query/traces"
+)
+
+// addQueryRoutes adds the read side to readRoutes.
+func (s *server) addQueryRoutes() {
+	metricReader := metrics.NewReader(s.metrics)
+	traceReader := traces.NewReader(s.traces, s.metrics, traces.Options{
+		SampleAll: s.Config.Sample == config.SampleAll, HeadSampled: s.Config.Metrics.HeadSampled, Backlog: s.collectorBacklog,
+	})
+	metricReader.Register(s.readRoutes)
+	promapi.API{Metrics: metricReader, Exemplars: traceReader.Exemplars}.Register(s.readRoutes)
+	traceapi.API{Traces: traceReader}.Register(s.readRoutes)
+	jaegerapi.API{Traces: traceReader}.Register(s.readRoutes)
+	tempoapi.API{Traces: traceReader}.Register(s.readRoutes)
+}

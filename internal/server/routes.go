@@ -1,0 +1,48 @@
+package server
+
+import (
+	"net/http"
+	"net/http/pprof"
+
+	"github.com/vagus/vagus/agent"
+	"github.com/vagus/vagus/internal/access"
+	"github.com/vagus/vagus/internal/httpapi"
+	"github.com/vagus/vagus/internal/queue"
+	"github.com/vagus/vagus/internal/secrets"
+)
+
+func (s *server) newAgent() *agent.Agent {
+	return agent.New(agent.Options{Queue: s.queue, Masker: secrets.NewMasker(s.Config.Secrets.Keys), Stats: s.stats})
+}
+
+// otlpHandler serves the OTLP/HTTP port.
+func (s *server) otlpHandler(receiver *agent.Agent) http.Handler {
+	return s.gate.Require(access.Ingest, receiver.HTTP(queue.Live))
+}
+
+// httpHandler serves the port of the pages and the APIs.
+func (s *server) httpHandler(receiver *agent.Agent) http.Handler {
+	mux := http.NewServeMux()
+	s.addHealthRoutes(mux)
+
+	imports := receiver.HTTP(queue.Import)
+	imports.Handle("POST /wait", httpapi.Handler(s.waitForImport))
+	mux.Handle("/api/v1/import/", s.gate.Require(access.Ingest, http.StripPrefix("/api/v1/import", imports)))
+
+	profiles := http.NewServeMux()
+	profiles.HandleFunc("/debug/pprof/", pprof.Index)
+	profiles.HandleFunc("/debug/pprof/profile", pprof.Profile)
+	mux.Handle("/debug/pprof/", s.gate.Require(access.Admin, profiles))
+
+	s.addQueryRoutes()
+	mux.Handle("/", s.gate.Require(access.Read, s.readRoutes))
+	return mux
+}
+
+// waitForImport answers once all that was acknowledged before it can be read.
+func (s *server) waitForImport(w http.ResponseWriter, r *http.Request) error {
+	if err := queue.Drain(r.Context(), s.queue); err != nil {
+		return err
+	}
+	return httpapi.WriteJSON(w, http.StatusOK, struct{}{})
+}

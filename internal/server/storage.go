@@ -1,0 +1,113 @@
+package server
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+
+	"github.com/vagus/vagus/internal/queue"
+	localqueue "github.com/vagus/vagus/internal/queue/local"
+	localstore "github.com/vagus/vagus/internal/store/local"
+)
+
+const (
+	// maxBacklog is about a second of work for the collector, in the log's compressed bytes.
+	maxBacklog    = 16 << 20
+	defaultBudget = 50 << 30
+	maxReserve    = 256 << 20
+)
+
+// openStorage opens the three seams.
+func (s *server) openStorage() error {
+	if err := s.lockDataFolder(); err != nil {
+		return err
+	}
+	metrics, err := s.openLocalMetrics()
+	if err != nil {
+		return err
+	}
+	if err := s.openLocalTraces(metrics.Bytes); err != nil {
+		return err
+	}
+	return s.openLocalQueue()
+}
+
+func (s *server) lockDataFolder() error {
+	dir := s.Config.Data
+	if err := s.FS.MkdirAll(dir, 0o700); err != nil {
+		return fmt.Errorf("the data folder cannot be made (%w); choose another with --data", err)
+	}
+	lock, err := s.FS.Lock(s.FS.PathJoin(dir, "LOCK"))
+	if _, cannotOpen := errors.AsType[*fs.PathError](err); cannotOpen {
+		return fmt.Errorf("the data folder cannot be written to (%w); choose another with --data", err)
+	} else if err != nil {
+		return fmt.Errorf("another vagus is using the data folder %s; stop it, or choose another folder with --data", dir)
+	}
+	s.onClose(lock.Close)
+	return nil
+}
+
+func (s *server) openLocalQueue() error {
+	// On a small disk the reserve is small too.
+	usage, _ := s.FS.GetDiskUsage(s.Config.Data)
+	q, err := localqueue.Open(localqueue.Options{
+		FS: s.FS, Dir: s.FS.PathJoin(s.Config.Data, "queue"), Partitions: 1, Stages: queue.Pipeline(),
+		ImportWindow: max(s.Config.Retention.Metrics.Duration, s.Config.Retention.Traces.Duration),
+		MaxBacklog:   maxBacklog, Reserve: min(maxReserve, usage.TotalBytes/5), Log: s.Log, Stats: s.stats,
+	})
+	if err != nil {
+		return err
+	}
+	s.queue = q
+	s.onClose(q.Close)
+	return nil
+}
+
+func (s *server) openLocalMetrics() (*localstore.Metrics, error) {
+	metrics, err := localstore.OpenMetrics(localstore.Options{
+		FS: s.FS, Dir: s.FS.PathJoin(s.Config.Data, "metrics"), Retention: s.Config.Retention.Metrics.Duration, Log: s.Log, Stats: s.stats,
+	})
+	if err != nil {
+		return nil, err
+	}
+	s.metrics = metrics
+	s.onClose(metrics.Close)
+	s.stats.Gauge("vagus_metric_store_bytes", "The size of the embedded metric store.", func() float64 { return float64(metrics.Bytes()) })
+	return metrics, nil
+}
+
+// openLocalTraces gives traces what the metrics leave of the disk budget.
+func (s *server) openLocalTraces(metricBytes func() int64) error {
+	var budget int64
+	traces, err := localstore.OpenTraces(localstore.Options{
+		FS: s.FS, Dir: s.FS.PathJoin(s.Config.Data, "traces"), Retention: s.Config.Retention.Traces.Duration, Log: s.Log, Stats: s.stats,
+		Budget: func() int64 { return max(budget-metricBytes(), budget/10) },
+	})
+	if err != nil {
+		return err
+	}
+	budget = s.diskBudget(traces.Bytes() + metricBytes())
+	s.traces = traces
+	s.onClose(traces.Close)
+	s.stats.Gauge("vagus_trace_store_bytes", "The size of the embedded trace store.", func() float64 { return float64(traces.Bytes()) })
+	s.stats.Gauge("vagus_disk_budget_bytes", "The size past which the oldest traces are deleted.", func() float64 { return float64(budget) })
+	s.stats.Gauge("vagus_disk_free_bytes", "The free space on the disk of the data folder.", func() float64 {
+		usage, _ := s.FS.GetDiskUsage(s.Config.Data)
+		return float64(usage.AvailBytes)
+	})
+	return nil
+}
+
+// diskBudget is settled at the start, and is never below what is stored already. If it followed
+// the free space, another program that fills the disk would make Vagus delete its traces.
+func (s *server) diskBudget(stored int64) int64 {
+	if s.Config.Retention.Disk > 0 {
+		return int64(s.Config.Retention.Disk)
+	}
+	usage, err := s.FS.GetDiskUsage(s.Config.Data)
+	if err != nil {
+		return max(defaultBudget, stored)
+	}
+	const smallest = 64 << 20
+	return max(min(defaultBudget, (stored+int64(usage.AvailBytes))/2), stored, min(smallest, int64(usage.TotalBytes/2)))
+}

@@ -1,0 +1,120 @@
+package metrics
+
+import (
+	"context"
+	"slices"
+	"sort"
+	"time"
+
+	"github.com/prometheus/prometheus/model/labels"
+
+	"github.com/vagus/vagus/internal/rollup"
+	"github.com/vagus/vagus/internal/store"
+)
+
+// intervalRead adds series' stored totals into the intervals between edges.
+type intervalRead struct {
+	store  store.Metrics
+	tenant string
+	edges  []int64 // Unix milliseconds, rising
+	// summariesOnly skips the buckets, which are most of the work.
+	summariesOnly bool
+}
+
+// window is a stored total.
+type window struct {
+	start int64
+	rollup.Summary
+	encoded rollup.Encoded
+}
+
+// rowsPerRead bounds the totals in memory at one time.
+const rowsPerRead = 20_000
+
+// into adds each series to target(its index), which has one rollup for each interval.
+func (r intervalRead) into(ctx context.Context, series []labels.Labels, target func(index int) []rollup.Rollup) error {
+	p, done := planReads(r.edges, time.Now()), 0
+	for chunk := range slices.Chunk(series, rowsPerRead/min(50*len(r.edges), rowBudget)) {
+		windows, err := r.read(ctx, p, chunk)
+		if err != nil {
+			return err
+		}
+		for i := range chunk {
+			intervals := target(done + i)
+			for _, w := range windows[i] {
+				if err := r.spread(w, intervals); err != nil {
+					return err
+				}
+			}
+		}
+		done += len(chunk)
+	}
+	return nil
+}
+
+// read returns, for each series, windows that hold each observation once.
+func (r intervalRead) read(ctx context.Context, p plan, series []labels.Labels) ([][]window, error) {
+	tiers := rollup.Tiers()
+	var byTier [len(tiers)][][]window
+	// Coarse before fine, so that a write in between cannot make the finer windows look incomplete.
+	for t := len(tiers) - 1; t >= 0; t-- {
+		if byTier[t] = make([][]window, len(series)); len(p[t]) == 0 {
+			continue
+		}
+		err := r.store.Totals(ctx, r.tenant, series, tiers[t].Width, p[t], func(index int, total store.Total) error {
+			summary, err := total.Rollup.Summary()
+			byTier[t][index] = append(byTier[t][index], window{total.Start.UnixMilli(), summary, total.Rollup})
+			return err
+		})
+		if err != nil {
+			return nil, err
+		}
+	}
+	windows := byTier[0]
+	for i := range series {
+		for t := 1; t < len(tiers); t++ {
+			windows[i] = overlay(windows[i], byTier[t][i], tiers[t].Width)
+		}
+	}
+	return windows, nil
+}
+
+// overlay takes each coarse window, unless finer ones hold all that it does.
+func overlay(fine, coarse []window, width time.Duration) []window {
+	if len(coarse) == 0 {
+		return fine
+	}
+	chosen := make([]window, 0, len(fine)+len(coarse))
+	for _, c := range coarse {
+		for len(fine) > 0 && fine[0].start < c.start {
+			chosen, fine = append(chosen, fine[0]), fine[1:]
+		}
+		inside, count := 0, 0.0
+		for ; inside < len(fine) && fine[inside].start < c.start+width.Milliseconds(); inside++ {
+			count += fine[inside].Count
+		}
+		if count >= c.Count*(1-1e-12) {
+			chosen = append(chosen, fine[:inside]...)
+		} else {
+			chosen = append(chosen, c)
+		}
+		fine = fine[inside:]
+	}
+	return append(chosen, fine...)
+}
+
+// spread adds a window to the intervals that it overlaps, evenly from its first observation to its last.
+func (r intervalRead) spread(w window, intervals []rollup.Rollup) error {
+	end := w.Last + 1
+	i := max(sort.Search(len(r.edges), func(i int) bool { return r.edges[i] > w.First })-1, 0)
+	for ; i < len(intervals) && r.edges[i] < end; i++ {
+		share := float64(min(end, r.edges[i+1])-max(w.First, r.edges[i])) / float64(end-w.First)
+		if r.summariesOnly {
+			intervals[i].Count += w.Count * share
+			intervals[i].Sum += w.Sum * share
+		} else if err := intervals[i].Merge(w.encoded, share); err != nil {
+			return err
+		}
+	}
+	return nil
+}

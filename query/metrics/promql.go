@@ -1,0 +1,71 @@
+package metrics
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/prometheus/prometheus/promql"
+	"github.com/prometheus/prometheus/promql/parser"
+	"github.com/prometheus/prometheus/storage"
+)
+
+// Limits of a PromQL query.
+const (
+	queryTimeout      = time.Minute
+	maxSamples        = 20_000_000
+	maxRunningQueries = 8
+	// MaxQueryBytes also bounds how deeply a query can nest.
+	MaxQueryBytes = 64 << 10
+	lookback      = 5 * time.Minute
+)
+
+// NewParser returns the PromQL parser that queries are read with.
+func NewParser() parser.Parser { return parser.NewParser(parser.Options{}) }
+
+func newEngine() *promql.Engine {
+	return promql.NewEngine(promql.EngineOpts{
+		Logger: slog.New(slog.DiscardHandler), MaxSamples: maxSamples, Timeout: queryTimeout, LookbackDelta: lookback,
+		EnableAtModifier: true, EnableNegativeOffset: true, Parser: NewParser(),
+		NoStepSubqueryIntervalFn: func(int64) int64 { return time.Minute.Milliseconds() },
+	})
+}
+
+// Query is a PromQL expression with when to evaluate it. Without a Step it is evaluated at End only.
+type Query struct {
+	Text       string
+	Start, End time.Time
+	Step       time.Duration
+}
+
+// SyntaxError wraps the fault of a query that could not be started.
+type SyntaxError struct{ error }
+
+// Evaluate lends the result of a query to use. The result's Err holds any fault
+// of the evaluation, and a promql.ErrStorage if the store could not answer.
+func (r *Reader) Evaluate(ctx context.Context, tenant string, q Query, use func(*promql.Result) error) (err error) {
+	if len(q.Text) > MaxQueryBytes {
+		return SyntaxError{fmt.Errorf("the query is longer than %d bytes", MaxQueryBytes)}
+	}
+	select {
+	case r.running <- struct{}{}:
+		defer func() { <-r.running }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	source := &querier{store: r.store, tenant: tenant}
+	queryable := storage.QueryableFunc(func(int64, int64) (storage.Querier, error) { return source, nil })
+	var query promql.Query
+	if q.Step == 0 {
+		query, err = r.engine.NewInstantQuery(ctx, queryable, nil, q.Text, q.End)
+	} else {
+		query, err = r.engine.NewRangeQuery(ctx, queryable, nil, q.Text, q.Start, q.End, q.Step)
+	}
+	if err != nil {
+		return SyntaxError{err}
+	}
+	defer query.Close()
+	source.selectors = inspect(query.Statement().(*parser.EvalStmt).Expr)
+	return use(query.Exec(ctx))
+}

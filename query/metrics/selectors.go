@@ -1,0 +1,107 @@
+package metrics
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/prometheus/common/model"
+	"github.com/prometheus/prometheus/model/labels"
+	"github.com/prometheus/prometheus/promql/parser"
+	"github.com/prometheus/prometheus/storage"
+
+	"github.com/vagus/vagus/internal/rollup"
+)
+
+// selector is what a selector's place in its query says, beyond the engine's hints.
+type selector struct {
+	inSubquery bool
+	offset     time.Duration
+	// sum is the aggregation that the selector's series go into with nothing but linear steps between.
+	// Such series can be added up before the engine sees them, which saves it most of its work.
+	sum *parser.AggregateExpr
+}
+
+// inspect knows each selector by its first matcher, which the engine passes back to Select.
+func inspect(expr parser.Expr) map[*labels.Matcher]selector {
+	selectors := map[*labels.Matcher]selector{}
+	parser.Inspect(expr, func(node parser.Node, path []parser.Node) error {
+		if vector, ok := node.(*parser.VectorSelector); ok && len(vector.LabelMatchers) > 0 {
+			selectors[vector.LabelMatchers[0]] = selector{
+				inSubquery: slices.ContainsFunc(path, func(n parser.Node) bool { _, ok := n.(*parser.SubqueryExpr); return ok }),
+				offset:     vector.OriginalOffset,
+				sum:        enclosingSum(path),
+			}
+		}
+		return nil
+	})
+	return selectors
+}
+
+func enclosingSum(path []parser.Node) *parser.AggregateExpr {
+	for _, node := range slices.Backward(path) {
+		switch n := node.(type) {
+		case *parser.ParenExpr, *parser.StepInvariantExpr, *parser.MatrixSelector:
+		case *parser.Call:
+			if !slices.Contains([]string{"rate", "increase", "histogram_count", "histogram_sum"}, n.Func.Name) {
+				return nil
+			}
+		case *parser.AggregateExpr:
+			if n.Op == parser.SUM {
+				return n
+			}
+			return nil
+		default:
+			return nil
+		}
+	}
+	return nil
+}
+
+// summed returns the labels by which the selector's series must stay apart.
+func (s selector) summed(name labels.Labels) labels.Labels {
+	if s.sum == nil {
+		return name
+	}
+	b := labels.NewBuilder(name)
+	if s.sum.Without {
+		b.Del(s.sum.Grouping...)
+	} else {
+		b.Keep(append(slices.Clip(s.sum.Grouping), model.MetricNameLabel)...)
+	}
+	return b.Set(model.MetricNameLabel, name.Get(model.MetricNameLabel)).Labels()
+}
+
+// maxEvaluations bounds a subquery.
+const maxEvaluations = 200_000
+
+// schedule is when the engine will look at a selector, and how far back.
+type schedule struct {
+	times    []int64
+	reach    int64 // the range, or else the lookback
+	isRange  bool
+	function string
+}
+
+func (s selector) schedule(hints *storage.SelectHints) (schedule, error) {
+	plan := schedule{reach: hints.Range, isRange: hints.Range > 0, function: hints.Func}
+	if !plan.isRange {
+		plan.reach = lookback.Milliseconds()
+	}
+	first := hints.Start + plan.reach - 1
+	if hints.Step == 0 || first >= hints.End {
+		plan.times = []int64{hints.End}
+		return plan, nil
+	}
+	if s.inSubquery { // its steps are multiples of the step since 1970
+		offset := s.offset.Milliseconds()
+		first = rollup.Floor(first+offset, time.Duration(hints.Step)*time.Millisecond) - offset
+	}
+	if (hints.End-first)/hints.Step > maxEvaluations {
+		return plan, fmt.Errorf("a subquery has more than %d steps", maxEvaluations)
+	}
+	for t := first; t <= hints.End; t += hints.Step {
+		plan.times = append(plan.times, t)
+	}
+	return plan, nil
+}

@@ -1,0 +1,139 @@
+package metrics
+
+import (
+	"context"
+	"maps"
+	"math"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/prometheus/prometheus/model/labels"
+
+	"github.com/vagus/vagus/internal/access"
+	"github.com/vagus/vagus/internal/httpapi"
+	"github.com/vagus/vagus/internal/rollup"
+	"github.com/vagus/vagus/internal/store"
+	"github.com/vagus/vagus/internal/timespec"
+)
+
+// Signals are the golden signals of a service, or of one of its operations.
+type Signals struct {
+	Service   string  `json:"service"`
+	Operation *string `json:"operation,omitempty"`
+	// Spans and ErrorSpans count all spans.
+	Spans      int64 `json:"spans"`
+	ErrorSpans int64 `json:"error_spans"`
+	// For a service the rest cover its server, consumer and root spans, and for an operation all of its
+	// spans. The times are zero if none has a duration.
+	Requests int64   `json:"requests"`
+	Errors   int64   `json:"errors"`
+	Timed    int64   `json:"timed"`
+	AvgMs    float64 `json:"avg_ms"`
+	MaxMs    float64 `json:"max_ms"`
+	P50Ms    float64 `json:"p50_ms"`
+	P90Ms    float64 `json:"p90_ms"`
+	P95Ms    float64 `json:"p95_ms"`
+	P99Ms    float64 `json:"p99_ms"`
+}
+
+// Services returns the signals of each service that has spans in the range, by name.
+func (r *Reader) Services(ctx context.Context, tenant string, within store.Range, matchers ...*labels.Matcher) ([]Signals, error) {
+	return r.signals(ctx, tenant, SpanQuery{Range: within, Matchers: matchers}, false)
+}
+
+// Operations returns the signals of each operation of the series that pass the matchers.
+func (r *Reader) Operations(ctx context.Context, tenant string, within store.Range, matchers ...*labels.Matcher) ([]Signals, error) {
+	return r.signals(ctx, tenant, SpanQuery{Range: within, Matchers: matchers}, true)
+}
+
+// row adds up the groups of one service or operation.
+type row struct {
+	spans, errorSpans, errors float64
+	requests                  rollup.Rollup
+}
+
+func (r *Reader) signals(ctx context.Context, tenant string, q SpanQuery, byOperation bool) ([]Signals, error) {
+	if q.By = []string{store.LabelService, store.LabelEntry, store.LabelStatus}; byOperation {
+		q.By = append(q.By, store.LabelOperation)
+	}
+	groups, err := r.Spans(ctx, tenant, q)
+	if err != nil {
+		return nil, err
+	}
+	rows := map[[2]string]*row{}
+	for _, group := range groups {
+		name := [2]string{group.Labels.Get(store.LabelService), group.Labels.Get(store.LabelOperation)}
+		if rows[name] == nil {
+			rows[name] = &row{}
+		}
+		rows[name].add(&group.Steps[0], group.Labels.Get(store.LabelStatus) == "error", byOperation || group.Labels.Get(store.LabelEntry) == "true")
+	}
+	all := make([]Signals, 0, len(rows))
+	for _, name := range slices.SortedFunc(maps.Keys(rows), func(a, b [2]string) int { return slices.Compare(a[:], b[:]) }) {
+		signals := rows[name].signals()
+		if signals.Service = name[0]; byOperation {
+			signals.Operation = &name[1]
+		}
+		all = append(all, signals)
+	}
+	return all, nil
+}
+
+func (r *row) add(spans *rollup.Rollup, failed, requests bool) {
+	var errors float64
+	if failed {
+		errors = spans.Count
+	}
+	r.spans, r.errorSpans = r.spans+spans.Count, r.errorSpans+errors
+	if requests {
+		r.errors += errors
+		r.requests.Add(spans)
+	}
+}
+
+func (r *row) signals() Signals {
+	whole := func(count float64) int64 { return int64(math.Round(count)) }
+	s := Signals{
+		Spans: whole(r.spans), ErrorSpans: whole(r.errorSpans),
+		Requests: whole(r.requests.Count), Errors: whole(r.errors), Timed: whole(r.requests.Histogram.Count),
+	}
+	if r.requests.Histogram.Count > 0 {
+		ms := func(seconds float64) float64 { return math.Round(seconds*1e9) / 1e6 }
+		s.AvgMs, s.MaxMs = ms(r.requests.Mean()), ms(r.requests.Max)
+		s.P50Ms, s.P90Ms = ms(r.requests.Quantile(0.5)), ms(r.requests.Quantile(0.9))
+		s.P95Ms, s.P99Ms = ms(r.requests.Quantile(0.95)), ms(r.requests.Quantile(0.99))
+	}
+	return s
+}
+
+// Register adds GET /api/v1/services and GET /api/v1/operations. Both take
+// since, until, and service and environment to choose by. GET /api/v1/extent says when there is data.
+func (r *Reader) Register(mux *http.ServeMux) {
+	mux.Handle("GET /api/v1/extent", httpapi.Handler(func(w http.ResponseWriter, request *http.Request) error {
+		extent, err := r.Extent(request.Context(), access.Tenant(request.Context()))
+		if err != nil {
+			return err
+		}
+		return httpapi.WriteJSON(w, http.StatusOK, extent)
+	}))
+	for path, byOperation := range map[string]bool{"/api/v1/services": false, "/api/v1/operations": true} {
+		mux.Handle("GET "+path, httpapi.Handler(func(w http.ResponseWriter, request *http.Request) error {
+			within, err := timespec.Range(request.FormValue("since"), request.FormValue("until"), time.Now())
+			if err != nil {
+				return httpapi.BadRequest(err)
+			}
+			q := SpanQuery{Range: within}
+			for _, name := range []string{store.LabelService, store.LabelEnvironment} {
+				if value := request.FormValue(name); value != "" {
+					q.Matchers = append(q.Matchers, labels.MustNewMatcher(labels.MatchEqual, name, value))
+				}
+			}
+			signals, err := r.signals(request.Context(), access.Tenant(request.Context()), q, byOperation)
+			if err != nil {
+				return err
+			}
+			return httpapi.WriteJSON(w, http.StatusOK, signals)
+		}))
+	}
+}
