@@ -71,7 +71,7 @@ func (s shelf) pointKey(b []byte, series uint64, unixMilli int64) []byte {
 
 // OpenMetrics opens or makes the metric store.
 func OpenMetrics(options Options) (*Metrics, error) {
-	tuning := &pebble.Options{CacheSize: 8 << 20, MemTableSize: 4 << 20}
+	tuning := &pebble.Options{CacheSize: 8 << 20, MemTableSize: 4 << 20, WALDir: walDir(options)}
 	tuning.Levels[0].BlockSize = 16 << 10
 	tuning.ApplyCompressionSettings(func() pebble.DBCompressionSettings { return pebble.DBCompressionGood })
 	db, err := openDatabase(options, tuning)
@@ -94,7 +94,15 @@ func OpenMetrics(options Options) (*Metrics, error) {
 }
 
 // Close needs every call to have returned.
-func (m *Metrics) Close() error { return errors.Join(m.db.Flush(), m.db.Close()) }
+func (m *Metrics) Close() error {
+	if err := errors.Join(m.db.Flush(), m.db.Close()); err != nil {
+		return err
+	}
+	// After the flush the write-ahead logs hold nothing, but Pebble keeps megabytes of them for reuse.
+	return m.options.FS.RemoveAll(walDir(m.options))
+}
+
+func walDir(options Options) string { return options.FS.PathJoin(options.Dir, "wal") }
 
 // Bytes is the store's size on disk.
 func (m *Metrics) Bytes() int64 { return int64(m.db.Metrics().DiskSpaceUsage()) }
