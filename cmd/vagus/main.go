@@ -32,6 +32,6 @@ func newRootCommand() *cobra.Command {
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
-	root.AddCommand(newServeCommand(), newServicesCommand(), newQueryCommand(), newImportCommand(), newTraceCommand(), newTracesCommand())
+	root.AddCommand(newServeCommand(), newServicesCommand(), newQueryCommand(), newImportCommand(), newTraceCommand(), newTracesCommand(), newWhyCommand())
 	return root
 }

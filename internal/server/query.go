@@ -5,6 +5,7 @@ import (
 	"github.com/vagus/vagus/query/jaegerapi"
 	"github.com/vagus/vagus/query/metrics"
 	"github.com/vagus/vagus/query/promapi"
+	"github.com/vagus/vagus/query/servicemap"
 	"github.com/vagus/vagus/query/tempoapi"
 	"github.com/vagus/vagus/query/traceapi"
 	"github.com/vagus/vagus/query/traces"
@@ -18,7 +19,8 @@ func (s *server) addQueryRoutes() {
 	})
 	metricReader.Register(s.readRoutes)
 	promapi.API{Metrics: metricReader, Exemplars: traceReader.Exemplars}.Register(s.readRoutes)
-	traceapi.API{Traces: traceReader}.Register(s.readRoutes)
-	jaegerapi.API{Traces: traceReader}.Register(s.readRoutes)
+	serviceMap := servicemap.Reader{Traces: traceReader, Metrics: metricReader}
+	traceapi.API{Traces: traceReader, Map: serviceMap}.Register(s.readRoutes)
+	jaegerapi.API{Traces: traceReader, Map: serviceMap}.Register(s.readRoutes)
 	tempoapi.API{Traces: traceReader}.Register(s.readRoutes)
 }

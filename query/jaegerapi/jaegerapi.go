@@ -2,7 +2,6 @@
 package jaegerapi
 
 import (
-	"context"
 	"errors"
 	"net/http"
 	"slices"
@@ -13,6 +12,7 @@ import (
 	"github.com/vagus/vagus/internal/access"
 	"github.com/vagus/vagus/internal/httpapi"
 	"github.com/vagus/vagus/internal/store"
+	"github.com/vagus/vagus/query/servicemap"
 	"github.com/vagus/vagus/query/traceapi"
 	"github.com/vagus/vagus/query/traceql"
 	"github.com/vagus/vagus/query/traces"
@@ -21,8 +21,7 @@ import (
 // API answers for the tenant in each request's context.
 type API struct {
 	Traces *traces.Reader
-	// Dependencies counts the calls from one service to another.
-	Dependencies func(ctx context.Context, tenant string, within store.Range) ([]traces.Dependency, error)
+	Map    servicemap.Reader
 }
 
 // Register adds the routes under /jaeger/.
@@ -184,7 +183,7 @@ func (a API) dependencies(e *reply, r *http.Request) error {
 	if parameters.Err != nil {
 		return parameters.Err
 	}
-	dependencies, err := a.Dependencies(r.Context(), access.Tenant(r.Context()), store.Range{Start: end.Add(-lookback), End: end})
+	dependencies, err := a.Map.Dependencies(r.Context(), access.Tenant(r.Context()), store.Range{Start: end.Add(-lookback), End: end})
 	for _, dependency := range dependencies {
 		if only := parameters.Get("service"); only == "" || only == dependency.Caller || only == dependency.Callee {
 			e.ObjStart()

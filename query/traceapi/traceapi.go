@@ -12,13 +12,16 @@ import (
 	"github.com/vagus/vagus/internal/httpapi"
 	"github.com/vagus/vagus/internal/store"
 	"github.com/vagus/vagus/internal/timespec"
+	"github.com/vagus/vagus/query/servicemap"
 	"github.com/vagus/vagus/query/traceql"
 	"github.com/vagus/vagus/query/traces"
+	"github.com/vagus/vagus/query/why"
 )
 
 // API answers for the tenant in each request's context.
 type API struct {
 	Traces *traces.Reader
+	Map    servicemap.Reader
 }
 
 // Register adds the routes.
@@ -28,6 +31,8 @@ func (a API) Register(mux *http.ServeMux) {
 	mux.Handle("GET /api/v1/traces/{id}/otlp", a.withTrace(writeOTLP))
 	mux.Handle("GET /api/v1/traces/{id}/critical-path", a.withTrace(writeCriticalPath))
 	mux.Handle("GET /api/v1/traces/{id}/spans/{span}", a.withTrace(writeSpans))
+	mux.Handle("GET /api/v1/why", httpapi.Handler(a.why))
+	mux.Handle("GET /api/v1/map", httpapi.Handler(a.serviceMap))
 }
 
 func (a API) withTrace(write func(http.ResponseWriter, *http.Request, *traces.Tree) error) httpapi.Handler {
@@ -112,6 +117,31 @@ func (a API) search(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	return httpapi.WriteJSON(w, http.StatusOK, result)
+}
+
+func (a API) why(w http.ResponseWriter, r *http.Request) error {
+	within, err := Range(r.URL.Query())
+	if err != nil {
+		return err
+	}
+	question := why.Question{Tenant: access.Tenant(r.Context()), Service: r.FormValue("service"), Operation: r.FormValue("operation"), Range: within}
+	answer, err := why.Explain(r.Context(), a.Traces, question)
+	if err != nil {
+		return err
+	}
+	return httpapi.WriteJSON(w, http.StatusOK, answer)
+}
+
+func (a API) serviceMap(w http.ResponseWriter, r *http.Request) error {
+	within, err := Range(r.URL.Query())
+	if err != nil {
+		return err
+	}
+	drawn, err := a.Map.Map(r.Context(), access.Tenant(r.Context()), within)
+	if err != nil {
+		return err
+	}
+	return httpapi.WriteJSON(w, http.StatusOK, drawn)
 }
 
 // Range reads the parameters since and until.

@@ -65,22 +65,3 @@ func inSeries(span *otlp.Span, series labels.Labels) bool {
 		agrees(store.LabelEnvironment, span.Lookup(otlp.Aliases(otlp.KeyEnvironment)...).Text()) &&
 		agrees(store.LabelVersion, span.Lookup(otlp.KeyVersion).Text())
 }
-
-// Split cuts a range into equal parts, the earliest first.
-func Split(within store.Range, count int) []store.Range {
-	parts := make([]store.Range, max(count, 0))
-	for i := range parts {
-		width := within.End.Sub(within.Start) / time.Duration(count)
-		parts[i] = store.Range{Start: within.Start.Add(time.Duration(i) * width), End: within.Start.Add(time.Duration(i+1) * width)}
-	}
-	if count > 0 {
-		parts[count-1].End = within.End
-	}
-	return parts
-}
-
-// Holds reports whether an OTLP timestamp lies in a range, in which a zero time is no bound.
-func Holds(within store.Range, unixNano uint64) bool {
-	at := otlp.Time(unixNano)
-	return !at.Before(within.Start) && (within.End.IsZero() || at.Before(within.End))
-}

@@ -197,3 +197,16 @@ func (r *Reader) Operations(ctx context.Context, tenant, service string) ([]Kind
 	slices.SortFunc(names, func(a, b KindedName) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.Kind, b.Kind)) })
 	return slices.Compact(names), err
 }
+
+// Extent is a range that holds all the data of some series.
+func Extent(series []store.Series) (extent store.Range) {
+	for i, one := range series {
+		if i == 0 || one.Data.Start.Before(extent.Start) {
+			extent.Start = one.Data.Start
+		}
+		if one.Data.End.After(extent.End) {
+			extent.End = one.Data.End
+		}
+	}
+	return extent
+}

@@ -1,0 +1,67 @@
+package servicemap_test
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/vagus/vagus/internal/otlp"
+	"github.com/vagus/vagus/internal/sampling"
+	"github.com/vagus/vagus/internal/store"
+	"github.com/vagus/vagus/internal/timespec"
+	"github.com/vagus/vagus/query/querytest"
+	"github.com/vagus/vagus/query/servicemap"
+)
+
+// order is one trace. In every tenth the call to the cart fails before it gets there.
+func order(number int) []otlp.Span {
+	with := func(key, value string) otlp.Attributes { return otlp.Attributes{otlp.String(key, value)} }
+	down := number%10 == 0
+	spans := []querytest.Span{
+		{ID: 1, Service: "web", Name: "POST", Kind: otlp.KindServer, End: 100},
+		{ID: 2, Parent: 1, Service: "web", Name: "call", Kind: otlp.KindClient, End: 40, Failed: down, Attributes: with("server.address", "10.0.0.7")},
+		{ID: 3, Parent: 1, Service: "web", Name: "send", Kind: otlp.KindProducer, End: 1, Attributes: with("messaging.system", "kafka")},
+		{ID: 4, Parent: 3, Service: "mail", Name: "take", Kind: otlp.KindConsumer, End: 7, Attributes: with("messaging.system", "kafka")},
+		{ID: 5, Parent: 4, Service: "mail", Name: "POST", Kind: otlp.KindClient, End: 5, Attributes: with("server.address", "smtp.example.com")},
+		{ID: 6, Parent: 1, Service: "legacy", Name: "work", End: 3},
+		{ID: 7, Parent: 2, Service: "cart", Name: "read", Kind: otlp.KindServer, End: 30},
+		{ID: 8, Parent: 7, Service: "cart", Name: "GET", Kind: otlp.KindClient, End: 2, Attributes: with("db.system", "redis")},
+	}
+	for i := range spans {
+		spans[i].Trace, spans[i].Start, spans[i].End = uint64(number), float64(100*number), spans[i].End+float64(100*number)
+	}
+	if down {
+		spans = spans[:6]
+	}
+	return querytest.Spans(spans...)
+}
+
+func TestEdgesCountEverySpanThoughFewTracesWereKept(t *testing.T) {
+	stores := querytest.NewStores(t)
+	var all []otlp.Span
+	for number := 1; number <= 100; number++ {
+		all = append(all, order(number)...)
+	}
+	stores.Count(all...)
+	stores.Keep(sampling.Verdict{Reason: sampling.Ordinary}, slices.Concat(order(1), order(2), order(10))...)
+	reader := servicemap.Reader{Traces: stores.Traces, Metrics: stores.Metrics}
+
+	drawn, err := reader.Map(t.Context(), store.DefaultTenant, timespec.Everything())
+	var got []string
+	for _, e := range drawn.Edges {
+		got = append(got, fmt.Sprintf("%s>%s(%s) %d/%d %.0f/s %.0fms %v", e.From.Name, e.To.Name, e.To.Kind, e.Errors, e.Calls, e.PerSecond, e.P95Ms, e.Estimated))
+	}
+	want := []string{
+		"cart>redis(database) 0/90 9/s 2ms false", "kafka>mail(service) 0/100 10/s 7ms false", "mail>smtp.example.com(external) 0/100 10/s 5ms false",
+		"web>cart(service) 10/100 10/s 40ms false", "web>kafka(queue) 0/100 10/s 1ms false", "web>legacy(service) 0/100 10/s 3ms false",
+	}
+	if err != nil || !slices.Equal(got, want) || len(drawn.Nodes) != 7 {
+		t.Errorf("got %v, %v, and:\n%s", err, drawn.Nodes, strings.Join(got, "\n"))
+	}
+
+	dependencies, err := reader.Dependencies(t.Context(), store.DefaultTenant, timespec.Everything())
+	if got := fmt.Sprint(dependencies); err != nil || got != "[{web cart 90} {web legacy 100} {web mail 100}]" {
+		t.Errorf("got %s, %v", got, err)
+	}
+}

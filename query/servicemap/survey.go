@@ -1,0 +1,176 @@
+package servicemap
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"github.com/vagus/vagus/internal/otlp"
+	"github.com/vagus/vagus/internal/rollup"
+	"github.com/vagus/vagus/internal/store"
+	"github.com/vagus/vagus/query/metrics"
+	"github.com/vagus/vagus/query/traces"
+)
+
+// key is the finest division of spans that both a rollup and a span can be put in.
+type key struct{ service, operation, kind, peer string }
+
+func (k key) outgoing() bool {
+	return k.kind == otlp.KindClient.String() || k.kind == otlp.KindProducer.String()
+}
+
+// measure is the rollups of a key, with where the spans of that key led in the traces that were read.
+type measure struct {
+	key
+	all    rollup.Rollup
+	errors float64
+
+	weight               float64 // of the spans read
+	answered, unanswered float64 // outgoing spans with and without a span that carried on from them
+	edges                map[Call]float64
+	callers              map[string]float64
+	peerKind             Kind
+}
+
+type survey struct {
+	measures []*measure // the busiest first
+	byKey    map[key]*measure
+}
+
+func (r Reader) survey(ctx context.Context, tenant string, within store.Range, budget int) (*survey, error) {
+	groups, err := r.Metrics.Spans(ctx, tenant, metrics.SpanQuery{
+		Range: within, By: []string{store.LabelService, store.LabelOperation, store.LabelKind, store.LabelPeer, store.LabelStatus},
+	})
+	s := &survey{byKey: map[key]*measure{}}
+	if err != nil || len(groups) == 0 {
+		return s, err
+	}
+	first, last := groups[0].Steps[0].First, groups[0].Steps[0].Last
+	for _, group := range groups {
+		get, spans := group.Labels.Get, &group.Steps[0]
+		k := key{get(store.LabelService), get(store.LabelOperation), get(store.LabelKind), get(store.LabelPeer)}
+		if s.byKey[k] == nil {
+			s.byKey[k] = &measure{key: k, edges: map[Call]float64{}, callers: map[string]float64{}}
+			s.measures = append(s.measures, s.byKey[k])
+		}
+		if s.byKey[k].all.Add(spans); get(store.LabelStatus) == "error" {
+			s.byKey[k].errors += spans.Count
+		}
+		first, last = min(first, spans.First), max(last, spans.Last)
+	}
+	slices.SortStableFunc(s.measures, func(a, b *measure) int { return cmp.Compare(b.all.Count, a.all.Count) })
+
+	starts := store.Range{Start: time.UnixMilli(first).Add(-10 * time.Second), End: time.UnixMilli(last + 1)}
+	if err := r.Traces.Spread(ctx, tenant, nil, traces.Split(starts, 4), budget, func(tree *traces.Tree) { s.learn(tree, nil) }); err != nil {
+		return nil, err
+	}
+	return s, s.findRare(ctx, r.Traces, tenant, store.Range{Start: starts.Start.Add(-time.Hour), End: starts.End})
+}
+
+// findRare looks up the calls that the sample missed. What else their traces hold is left out, as it is not a fair sample.
+func (s *survey) findRare(ctx context.Context, reader *traces.Reader, tenant string, within store.Range) error {
+	const mostLookups, tracesEach = 40, 3
+	missed := map[*measure]bool{}
+	for _, m := range s.measures {
+		if m.weight == 0 && m.kind != otlp.KindInternal.String() {
+			missed[m] = true
+		}
+	}
+	lookups := 0
+	for _, m := range s.measures {
+		if !missed[m] || m.weight > 0 || lookups == mostLookups {
+			continue
+		}
+		lookups++
+		filter, found := store.Filter{Range: within, AnyOf: []store.SpanFilter{{Service: m.service, Name: m.operation}}}, 0
+		err := reader.Scan(ctx, tenant, filter, func(_ context.Context, trace *store.Trace) error {
+			s.learn(reader.Assemble(trace), missed)
+			if found++; found == tracesEach {
+				return traces.Stop
+			}
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// learn notes where a trace's calls went: for the given measures, or given none for all.
+func (s *survey) learn(tree *traces.Tree, only map[*measure]bool) {
+	for i := range tree.Nodes {
+		node := &tree.Nodes[i]
+		m := s.byKey[key{node.Service(), string(node.Name), node.Kind.String(), node.Peer().Text()}]
+		if m == nil || only != nil && !only[m] {
+			continue
+		}
+		m.weight += tree.Weight
+		m.learnCaller(tree, node)
+		if m.outgoing() {
+			m.learnCallee(tree, int32(i))
+		}
+	}
+}
+
+// learnCaller makes an edge from the callee's side only where the caller has no span for the call.
+func (m *measure) learnCaller(tree *traces.Tree, node *traces.Node) {
+	here, queue := Node{m.service, Service}, ""
+	var parent *traces.Node
+	if node.Parent != traces.None {
+		parent = &tree.Nodes[node.Parent]
+	}
+	if node.Kind == otlp.KindConsumer && (parent == nil || parent.Kind != otlp.KindConsumer) {
+		if queue = node.Attributes.Get(keyMessaging).Text(); parent != nil && peerKind(parent) == Queue {
+			queue = parent.Peer().Text() // the producer's name for it, so that the two edges meet
+		}
+	}
+	crosses := parent != nil && parent.Service() != m.service
+	if crosses {
+		m.callers[parent.Service()] += tree.Weight
+	}
+	switch {
+	case queue != "":
+		m.edges[Call{Node{queue, Queue}, here}] += tree.Weight
+	case crosses && parent.Kind != otlp.KindClient && parent.Kind != otlp.KindProducer && !m.outgoing():
+		m.edges[Call{Node{parent.Service(), Service}, here}] += tree.Weight
+	}
+}
+
+func (m *measure) learnCallee(tree *traces.Tree, at int32) {
+	m.peerKind = cmp.Or(m.peerKind, peerKind(&tree.Nodes[at]))
+	answered, callees := false, map[string]bool{}
+	for i := range tree.Children(at) {
+		switch child := &tree.Nodes[i]; {
+		case m.peerKind == Queue:
+		case child.Service() != m.service:
+			answered, callees[child.Service()] = true, true
+		case child.Kind == otlp.KindClient || child.Kind == otlp.KindServer:
+			answered = true // a wrapper around the real call, or a call to itself
+		}
+	}
+	for callee := range callees {
+		m.edges[Call{Node{m.service, Service}, Node{callee, Service}}] += tree.Weight
+	}
+	if answered {
+		m.answered += tree.Weight
+	} else {
+		m.unanswered += tree.Weight
+	}
+}
+
+const keyMessaging = "messaging.system"
+
+func peerKind(node *traces.Node) Kind {
+	switch {
+	case node.Kind != otlp.KindClient && node.Kind != otlp.KindProducer:
+		return ""
+	case node.Attributes.Get(keyMessaging) != nil:
+		return Queue
+	case node.Attributes.Get(otlp.Aliases("db.system.name")...) != nil:
+		return Database
+	default:
+		return ""
+	}
+}
