@@ -20,7 +20,7 @@ const (
 	// A pause disturbs two rounds at most, so it takes three to start refusing.
 	roundsToCongest = 3
 	roundsToRelax   = 10
-	toleratedLoss   = 0.1
+	toleratedLoss   = 0.08
 	probeInterval   = 8 * time.Second
 )
 
@@ -82,6 +82,9 @@ func (w *window) adjust(r round, now time.Duration) time.Duration {
 	if w.settling {
 		return min(r.mean+r.mean/4, longestRound)
 	}
+	if !w.congested { // a growing queue must not slow its own detection
+		return min(max(w.base.mean, r.mean/4, shortestRound), longestRound)
+	}
 	return min(max(r.mean, shortestRound), longestRound)
 }
 
@@ -90,7 +93,7 @@ func (w *window) lossy(r round) bool { return r.loss > w.base.loss*1.5+tolerated
 // delayed reports whether the tail has grown, and the bulk of the calls with it.
 func (w *window) delayed(r round, slack float64) bool {
 	tail := r.p90 > 1.2*w.base.p90 || r.p99 > 1.2*w.base.p99
-	return w.base.level > 0 && tail && r.level > w.base.level+max(w.base.level, slack)
+	return w.base.level > 0 && tail && r.level > w.base.level+max(1.6*w.base.level, slack)
 }
 
 func (w *window) watchForCongestion(r round, now time.Duration) {
@@ -125,13 +128,13 @@ func (w *window) avoidCongestion(r round, now time.Duration) {
 		if r.level < 0.7*w.base.level { // the baseline hid a queue, and may still
 			w.base, w.nextProbe = r, now
 		} else {
-			w.set(2 * w.limit)
-			w.threshold = 2 * w.limit
+			w.set(w.threshold)
+			w.threshold *= 2
 		}
 	case queueing && w.cutInVain(before, r):
 		// This is the only way for the baseline to rise during an overload.
 		w.base, w.queueingRounds = r, 0
-		w.set(2 * w.limit)
+		w.set(max(w.threshold, 2*w.limit))
 		w.threshold = 0
 	case queueing:
 		w.queueingRounds++
@@ -175,7 +178,15 @@ func (w *window) cutInVain(before *round, r round) bool {
 
 func (w *window) cut(r round) {
 	w.threshold = min(w.limit, max(1.5*r.peak, w.min))
-	w.set(w.threshold / 2)
+	limit := w.threshold / 2
+	// Far above what the throughput needs, halve several times at once: each
+	// halving would otherwise wait for a round as long as the queue.
+	if needed := r.throughput * (1 - r.loss) * w.base.mean.Seconds(); w.base.mean > 0 {
+		for limit > max(4*needed, w.min) {
+			limit /= 2
+		}
+	}
+	w.set(limit)
 	w.beforeCut, w.settling = &r, true
 }
 
@@ -187,6 +198,7 @@ func (w *window) learn(r round, weight float64) {
 	blend := func(old, latest float64) float64 { return old * math.Pow(latest/old, weight) }
 	if w.base.level > 0 && r.level > 0 {
 		w.base.level, w.base.p90, w.base.p99 = blend(w.base.level, r.level), blend(w.base.p90, r.p90), blend(w.base.p99, r.p99)
+		w.base.mean += time.Duration(weight * float64(r.mean-w.base.mean))
 		w.base.loss += weight * (min(r.loss, w.base.loss) - w.base.loss)
 	}
 }

@@ -1,0 +1,12 @@
+name: slow or full, full
+deadline: 1s
+services:
+  api: {instances: 2}
+  X: {workers: 100, no_sdk: true}
+flows:
+  - {route: get, rate: 700, service: api, work: 2ms}
+  - {route: get, rate: 300, service: api, work: 2ms, calls: [{service: X, work: 20ms}]}
+phases:
+  - {for: 10s, warm_up: true}
+  - {for: 60s, workers: {X: 3}}
+  - {for: 10s}

@@ -1,0 +1,228 @@
+package feedback
+
+import (
+	"cmp"
+	"maps"
+	"math"
+	"time"
+
+	"github.com/vagus/vagus/internal/steer"
+	"github.com/vagus/vagus/sdk/guard"
+)
+
+// An instance with fewer arrivals a second than this gets a fraction, not a rate.
+const thinTraffic = 20
+
+type meterID struct {
+	service string
+	steer.Key
+}
+
+// meter is one steer.Key of one service, over all its instances.
+type meter struct {
+	meterID
+	usedAt time.Time
+	pooled
+
+	// cost is the seconds that one request or call takes when nothing queues.
+	cost        average
+	visits      average // for each request that the door admits
+	optional    bool    // requests succeed without it
+	dearerTicks int     // in a row, in which it took far more than its cost and the queue
+	previous    float64 // the rate that it admitted a tick ago
+}
+
+// pooled is a meter's part of the latest reports. Counts are per second.
+type pooled struct {
+	steer.Counts
+	inFlight    float64
+	door        string
+	peerService string
+	via         steer.ID
+	proxy       bool
+	enforcing   bool
+	example     string
+	arrivals    map[string]float64 // by instance, where traffic is not thin
+	resource    *resource
+	// secondhand is set when the meter's time is mostly a wait for another service.
+	secondhand bool
+}
+
+func (p *pooled) offered() float64 { return p.Arrived - p.Throttled - p.Barred }
+func (p *pooled) timed() float64   { return p.Succeeded + p.Abandoned + p.Below }
+func (p *pooled) refused() float64 { return p.Throttled + p.Shed + p.Barred }
+func (p *pooled) lost() float64    { return p.Failed + p.Abandoned + p.Below }
+
+// average is a ratio of two sums that forget.
+type average struct{ sum, weight float64 }
+
+func (a *average) add(sum, weight, keep float64) {
+	a.sum, a.weight = keep*a.sum+sum, keep*a.weight+weight
+}
+
+func (a average) value() float64 { return ratio(a.sum, a.weight) }
+
+func ratio(a, b float64) float64 {
+	if b <= 0 {
+		return 0
+	}
+	return a / b
+}
+
+type flowID struct {
+	entry    steer.ID
+	priority guard.Priority
+}
+
+// flow is all the work done for one entry route at one priority.
+type flow struct {
+	door   *meter // nil if no instance has reported it
+	meters []*meter
+}
+
+// pool sums the latest reports into meters, and sorts those by flow and by resource.
+func (e *environment) pool(now time.Time) map[flowID]*flow {
+	for _, m := range e.meters {
+		m.pooled = pooled{}
+	}
+	for _, p := range e.peers {
+		p.tick = peerTick{}
+	}
+	for _, i := range e.instances {
+		if i.timely && now.Sub(i.seen) <= liveFor {
+			e.poolReport(i.report, now)
+			e.poolPeers(i, now)
+		}
+	}
+	maps.DeleteFunc(e.meters, func(_ meterID, m *meter) bool { return now.Sub(m.usedAt) > 10*time.Minute })
+	maps.DeleteFunc(e.resources, func(_ resourceID, r *resource) bool {
+		r.meters, r.callersShed = r.meters[:0], 0
+		return now.Sub(r.usedAt) > 10*time.Minute
+	})
+
+	flows := map[flowID]*flow{}
+	for _, m := range e.meters {
+		if !m.usedAt.Equal(now) {
+			continue
+		}
+		id := flowID{m.Entry, m.Priority}
+		if flows[id] == nil {
+			flows[id] = &flow{}
+		}
+		f := flows[id]
+		if f.meters = append(f.meters, m); m.door != "" {
+			f.door = m
+		}
+		e.attach(m, now)
+	}
+	for _, f := range flows {
+		f.findSecondhand()
+	}
+	return flows
+}
+
+func (e *environment) poolReport(report *steer.Report, now time.Time) {
+	for i := range report.Flows {
+		f := &report.Flows[i]
+		id := meterID{report.Service, f.Key}
+		m := e.meters[id]
+		if m == nil {
+			if len(e.meters) >= maxMeters {
+				continue
+			}
+			m = &meter{meterID: id}
+			e.meters[id] = m
+		}
+		m.usedAt = now
+		m.Add(&f.Counts, 1/report.Seconds)
+		m.inFlight += float64(f.InFlight)
+		m.door, m.peerService = cmp.Or(f.Door, m.door), cmp.Or(f.PeerService, m.peerService)
+		m.via, m.example = cmp.Or(f.Via, m.via), cmp.Or(f.Example, m.example)
+		m.proxy, m.enforcing = m.proxy || report.Proxy, m.enforcing || report.Enforcing
+		if rate := f.Arrived / report.Seconds; rate >= thinTraffic {
+			if m.arrivals == nil {
+				m.arrivals = map[string]float64{}
+			}
+			m.arrivals[report.ID] = rate
+		}
+	}
+}
+
+// attach adds a meter to the resource whose time it measures.
+func (e *environment) attach(m *meter, now time.Time) {
+	var id resourceID
+	switch {
+	case m.proxy && m.Peer == "": // a proxy's work is all in its calls
+		return
+	case m.proxy || m.Peer == "":
+		id = resourceID{name: m.service}
+	case m.peerService != "":
+		id = resourceID{name: m.peerService}
+	default:
+		id = resourceID{name: m.Peer, dependency: true}
+	}
+	r := e.resources[id]
+	if r == nil {
+		r = &resource{resourceID: id}
+		e.resources[id] = r
+	}
+	r.usedAt = now
+	if m.peerService != "" && !m.proxy { // the service's own report has the time
+		r.callersShed += m.Shed
+		return
+	}
+	m.resource, r.meters = r, append(r.meters, m)
+}
+
+// findSecondhand marks the meters of proxies whose service spent most of its time
+// waiting for others. Their latency is no evidence against that service.
+func (f *flow) findSecondhand() {
+	var below map[steer.ID]float64
+	for _, m := range f.meters {
+		if m.via != 0 {
+			if below == nil {
+				below = map[steer.ID]float64{}
+			}
+			below[m.via] += m.TotalSeconds
+		}
+	}
+	for _, m := range f.meters {
+		m.secondhand = m.proxy && m.Peer != "" && below[steer.IDOf(m.service, "")] > m.TotalSeconds/2
+	}
+}
+
+// learnVisits estimates how often a request reaches each meter, and whether it needs to.
+func (f *flow) learnVisits() {
+	if f.door == nil {
+		return
+	}
+	admitted := f.door.Arrived - f.door.refused()
+	// Reports cover different seconds, and refusals cut requests short, so the
+	// counts only compare well while the flow is steady and mostly succeeds.
+	steady := math.Abs(admitted-f.door.previous) <= 0.15*admitted+2*math.Sqrt(admitted)
+	weight, keep := 0.001, 0.999
+	if steady && f.door.lost() <= 0.1*admitted {
+		weight, keep = 1, 0.9
+	}
+	f.door.previous = admitted
+	var refusedOnTheWay float64
+	for _, m := range f.meters {
+		if m != f.door && m.peerService == "" {
+			refusedOnTheWay += m.refused()
+		}
+	}
+	for _, m := range f.meters {
+		if m == f.door {
+			m.visits = average{1, 1}
+			continue
+		}
+		able := max(admitted-(refusedOnTheWay-m.refused()), admitted/20)
+		if weight == 1 {
+			able = admitted
+		}
+		m.visits.add(weight*m.Arrived, weight*able, keep)
+		if missed := m.refused() + m.Abandoned; missed >= 10 && steady {
+			m.optional = f.door.lost() < 0.1*missed
+		}
+	}
+}
