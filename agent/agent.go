@@ -66,7 +66,7 @@ type Outcome = otlpmetrics.Outcome
 // Traces takes an ExportTraceServiceRequest, and overwrites the secrets in it. Once it returns
 // without an error, the accepted spans are durable. An error that is not ErrMalformed may pass.
 func (a *Agent) Traces(ctx context.Context, from Origin, request []byte) (Outcome, error) {
-	cut := a.newCutter(from, queue.Spans, queue.KindSpans)
+	cut := a.newCutter(from, queue.Spans, queue.KindSpans, request)
 	outcome, err := a.cutTraces(cut, request)
 	return a.finish(ctx, cut, stats.Spans, outcome, err)
 }
@@ -75,7 +75,7 @@ func (a *Agent) cutTraces(cut *cutter, request []byte) (outcome Outcome, err err
 	cleaner := a.cleaners.Get().(*otlp.Cleaner)
 	defer a.cleaners.Put(cleaner)
 	// Most requests can be queued as they stand.
-	if asIs := cut.fitsOneRecord(request); asIs {
+	if parts, asIs := cut.withoutCopying(request); asIs {
 		err := cleaner.Traces(request, func(span *otlp.Span, unfit error) {
 			outcome.Accepted++
 			asIs = asIs && unfit == nil && !span.LoadTest() && cut.check(span.Scope, span.Raw) == nil
@@ -84,7 +84,7 @@ func (a *Agent) cutTraces(cut *cutter, request []byte) (outcome Outcome, err err
 			return outcome, err
 		}
 		if asIs {
-			cut.emit(cut.origin.Tenant, 0, request)
+			cut.emitAll(parts)
 			return outcome, nil
 		}
 	}
@@ -109,7 +109,7 @@ func (a *Agent) cutTraces(cut *cutter, request []byte) (outcome Outcome, err err
 
 // Metrics is as Traces, for an ExportMetricsServiceRequest.
 func (a *Agent) Metrics(ctx context.Context, from Origin, request []byte) (Outcome, error) {
-	cut := a.newCutter(from, queue.Metrics, queue.KindMetrics)
+	cut := a.newCutter(from, queue.Metrics, queue.KindMetrics, request)
 	outcome, err := a.cutMetrics(cut, request)
 	return a.finish(ctx, cut, stats.DataPoints, outcome, err)
 }
@@ -125,8 +125,8 @@ func (a *Agent) cutMetrics(cut *cutter, request []byte) (Outcome, error) {
 	if err != nil || outcome.Accepted == 0 {
 		return outcome, err
 	}
-	if cut.fitsOneRecord(request) {
-		cut.emit(cut.origin.Tenant, 0, request)
+	if parts, asIs := cut.withoutCopying(request); asIs {
+		cut.emitAll(parts)
 		return outcome, nil
 	}
 	var tooLarge error
@@ -154,9 +154,9 @@ func (a *Agent) malformed(cause error) error {
 	return fmt.Errorf("%w: %w", ErrMalformed, cause)
 }
 
-func (a *Agent) newCutter(from Origin, topic queue.Topic, kind queue.Kind) *cutter {
+func (a *Agent) newCutter(from Origin, topic queue.Topic, kind queue.Kind, request []byte) *cutter {
 	return &cutter{
-		origin: from, topic: topic, kind: kind, arrival: time.Now(),
+		origin: from, topic: topic, kind: kind, arrival: time.Now(), unplaced: len(request),
 		partitions: a.options.Queue.Partitions(topic), maxBytes: a.options.MaxRecordBytes,
 	}
 }

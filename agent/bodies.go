@@ -7,6 +7,7 @@ import (
 	"io"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -18,12 +19,16 @@ type bodies struct {
 	// outsized lets one request at a time grow past what it was admitted for.
 	outsized *semaphore.Weighted
 	buffers  sync.Pool // of *[]byte
+	// typical is the size of recent large requests, which stands in for a size that is not stated.
+	typical atomic.Int64
 }
 
 const (
-	bodiesBytes = 16 << 20
-	// unknownBytes is what a request that does not state its size is admitted for.
-	unknownBytes = 512 << 10
+	bodiesBytes = 12 << 20
+	// slackBytes is how far a request may pass its admission without waiting to be the outsized one.
+	slackBytes = 512 << 10
+	// unknownBytes is a size that is not stated.
+	unknownBytes = -1
 	// admissionWait and the queue's own wait together stay below the 10 s after which OTLP clients give up.
 	admissionWait = 4 * time.Second
 )
@@ -43,6 +48,7 @@ func newBodies() *bodies {
 type body struct {
 	bodies   *bodies
 	buffer   *[]byte
+	expected int64
 	admitted int64
 	outsized bool
 }
@@ -61,17 +67,20 @@ func acquire(ctx context.Context, s *semaphore.Weighted, n int64) error {
 
 // admit waits for room for a request that is expected to have this many bytes.
 func (b *bodies) admit(ctx context.Context, expected int64) (*body, error) {
+	if expected == unknownBytes {
+		expected = max(b.typical.Load(), 64<<10)
+	}
 	// No one request takes all the room, so that a slow sender holds up no other.
-	expected = min(max(expected, 4<<10), bodiesBytes/4)
-	if err := acquire(ctx, b.room, expected); err != nil {
+	admitted := min(max(expected, 4<<10), bodiesBytes/2)
+	if err := acquire(ctx, b.room, admitted); err != nil {
 		return nil, err
 	}
-	return &body{bodies: b, admitted: expected, buffer: b.buffers.Get().(*[]byte)}, nil
+	return &body{bodies: b, expected: expected, admitted: admitted, buffer: b.buffers.Get().(*[]byte)}, nil
 }
 
 // resize returns the buffer with this length, and keeps its content.
 func (b *body) resize(ctx context.Context, size int) ([]byte, error) {
-	if int64(size) > 2*b.admitted+1 && !b.outsized {
+	if int64(size) > b.admitted+slackBytes && !b.outsized {
 		if err := acquire(ctx, b.bodies.outsized, 1); err != nil {
 			return nil, err
 		}
@@ -82,7 +91,8 @@ func (b *body) resize(ctx context.Context, size int) ([]byte, error) {
 }
 
 func (b *body) readAll(ctx context.Context, r io.Reader) ([]byte, error) {
-	for filled, size := 0, int(b.admitted)+1; ; size = min(2*size-1, MaxRequestBytes+1) {
+	// One byte more than expected lets the last read see the end.
+	for filled, size := 0, int(min(b.expected, MaxRequestBytes))+1; ; size = min(2*size, MaxRequestBytes+1) {
 		buffer, err := b.resize(ctx, size)
 		for n := 0; err == nil && filled < size; filled += n {
 			n, err = r.Read(buffer[filled:])
@@ -91,7 +101,7 @@ func (b *body) readAll(ctx context.Context, r io.Reader) ([]byte, error) {
 		case filled > MaxRequestBytes:
 			return nil, errTooLarge
 		case err == io.EOF: //nolint:errorlint // a reader returns it bare
-			return buffer[:filled], nil
+			return b.resize(ctx, filled)
 		case err != nil:
 			return nil, err
 		}
@@ -102,8 +112,8 @@ func (b *body) release() {
 	if b.outsized {
 		b.bodies.outsized.Release(1)
 	}
-	if cap(*b.buffer) <= 2<<20 {
-		*b.buffer = (*b.buffer)[:0]
+	b.bodies.typical.Store(max(int64(len(*b.buffer)), b.bodies.typical.Load()/8*7))
+	if *b.buffer = (*b.buffer)[:0]; cap(*b.buffer) <= 2<<20 {
 		b.bodies.buffers.Put(b.buffer)
 	}
 	b.bodies.room.Release(b.admitted)

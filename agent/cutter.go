@@ -18,6 +18,7 @@ type cutter struct {
 	arrival    time.Time
 	partitions int
 	maxBytes   int
+	unplaced   int // about how many of the request's bytes are in no record yet
 
 	tenants []tenantRecords // the origin's tenant and its shadow
 	records []queue.Record
@@ -28,8 +29,18 @@ type tenantRecords struct {
 	filling []otlp.Encoder // by partition
 }
 
-func (c *cutter) fitsOneRecord(request []byte) bool {
-	return c.partitions == 1 && len(request) <= min(recordBytes, c.maxBytes)
+// withoutCopying returns the values of the records, if they can be parts of the request as it stands.
+func (c *cutter) withoutCopying(request []byte) ([][]byte, bool) {
+	if c.partitions > 1 {
+		return nil, false
+	}
+	return otlp.CutBetweenResources(request, min(recordBytes, c.maxBytes))
+}
+
+func (c *cutter) emitAll(parts [][]byte) {
+	for _, part := range parts {
+		c.emit(c.origin.Tenant, 0, part)
+	}
 }
 
 func sharedBytes(scope *otlp.Scope) int {
@@ -61,7 +72,11 @@ func (c *cutter) add(tenant string, key []byte, scope *otlp.Scope, member []byte
 	if size := encoder.Len(); size > 0 && size+sharedBytes(scope)+len(member) > min(recordBytes, c.maxBytes) {
 		c.emit(tenant, partition, encoder.Take())
 	}
+	if encoder.Len() == 0 {
+		encoder.Grow(min(max(c.unplaced, 0)/c.partitions*9/8+sharedBytes(scope), recordBytes))
+	}
 	encoder.AddEncoded(scope, member)
+	c.unplaced -= len(member)
 	return nil
 }
 

@@ -20,7 +20,7 @@ import (
 func (a *Agent) GRPC(gate *access.Gate, options ...grpc.ServerOption) *grpc.Server {
 	// A fixed window bounds what a stream can send before it is admitted.
 	server := grpc.NewServer(append(options, grpc.ForceServerCodecV2(rawCodec{}), grpc.MaxRecvMsgSize(MaxRequestBytes),
-		grpc.StaticStreamWindowSize(unknownBytes), grpc.StaticConnWindowSize(8*unknownBytes), grpc.ReadBufferSize(128<<10),
+		grpc.StaticStreamWindowSize(512<<10), grpc.StaticConnWindowSize(4<<20), grpc.ReadBufferSize(128<<10),
 		grpc.MaxConcurrentStreams(100))...)
 	for _, s := range a.signals() {
 		// Export is unary, but a stream handler is called before its message is read, and so can wait for room.

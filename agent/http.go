@@ -86,10 +86,8 @@ func (h *httpReceiver) read(r *http.Request) ([]byte, *body, error) {
 	}
 	encoding := strings.ToLower(r.Header.Get("Content-Encoding"))
 	expected := r.ContentLength
-	if expected < 0 {
-		expected = unknownBytes
-	} else if encoding != "" {
-		expected *= 10 // about what telemetry compresses by
+	if expected != unknownBytes && encoding != "" {
+		expected = min(10*expected, bodiesBytes/2) // about what telemetry compresses by
 	}
 	body, err := h.bodies.admit(r.Context(), expected)
 	if err != nil {

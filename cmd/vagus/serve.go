@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"runtime/debug"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -27,6 +28,10 @@ func newServeCommand() *cobra.Command {
 		settings, err := loadSettings()
 		if err != nil {
 			return err
+		}
+		// The heap is mostly buffers without pointers, so collecting sooner costs little and saves a third of the memory.
+		if os.Getenv("GOGC") == "" {
+			debug.SetGCPercent(35)
 		}
 		return server.Run(command.Context(), server.Options{
 			Config: settings,

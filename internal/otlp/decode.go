@@ -297,3 +297,21 @@ func yieldAttributes(messages [][]byte, tag uint64, yield func(Attribute) bool) 
 	}
 	return true
 }
+
+// CutBetweenResources cuts a request into shorter requests of at most limit bytes, without copying.
+// It returns false if one resource's part is too long for that, or if the request is damaged.
+func CutBetweenResources(request []byte, limit int) (parts [][]byte, ok bool) {
+	start, end := 0, 0
+	f := fields{rest: request}
+	for f.next() {
+		next := len(request) - len(f.rest)
+		if next-end > limit {
+			return nil, false
+		}
+		if next-start > limit {
+			parts, start = append(parts, request[start:end]), end
+		}
+		end = next
+	}
+	return append(parts, request[start:end]), f.err == nil
+}

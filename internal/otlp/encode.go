@@ -2,6 +2,7 @@ package otlp
 
 import (
 	"encoding/binary"
+	"slices"
 
 	"google.golang.org/protobuf/encoding/protowire"
 )
@@ -9,11 +10,11 @@ import (
 // Encoder builds an ExportTraceServiceRequest, which is also a TracesData message.
 // Neighbouring spans with the same Scope or Resource pointer share it. The zero value is ready.
 type Encoder struct {
-	request       []byte
-	resourceGroup []byte
-	scopeGroup    []byte
-	scratch       []byte
-	scope         *Scope
+	request []byte
+	scratch []byte
+	scope   *Scope
+	// Where the contents of the open groups begin.
+	resourceGroup, scopeGroup int
 }
 
 // Encode returns a request that holds spans.
@@ -41,11 +42,14 @@ func (e *Encoder) AddEncoded(scope *Scope, encoded []byte) {
 	if scope != e.scope {
 		e.enter(scope)
 	}
-	e.scopeGroup = appendMessage(e.scopeGroup, tagGroupMember, encoded)
+	e.request = appendMessage(e.request, tagGroupMember, encoded)
 }
 
 // Len is the size of the request so far, to within a few bytes.
-func (e *Encoder) Len() int { return len(e.request) + len(e.resourceGroup) + len(e.scopeGroup) }
+func (e *Encoder) Len() int { return len(e.request) }
+
+// Grow makes room for n more bytes.
+func (e *Encoder) Grow(n int) { e.request = slices.Grow(e.request, n) }
 
 // Take returns the request, which the caller then owns, and starts another.
 func (e *Encoder) Take() []byte {
@@ -59,24 +63,29 @@ func (e *Encoder) Take() []byte {
 func (e *Encoder) enter(next *Scope) {
 	sameResource := e.scope != nil && next != nil && e.scope.Resource == next.Resource
 	if e.scope != nil {
-		e.resourceGroup = appendMessage(e.resourceGroup, tagGroupMember, e.scopeGroup)
-		e.scopeGroup = e.scopeGroup[:0]
-		if !sameResource {
-			e.request = appendMessage(e.request, tagResourceGroup, e.resourceGroup)
-			e.resourceGroup = e.resourceGroup[:0]
+		if e.closeGroup(e.scopeGroup); !sameResource {
+			e.closeGroup(e.resourceGroup)
 		}
 	}
 	if next != nil {
 		if !sameResource {
-			e.resourceGroup = appendGroupHeader(e.resourceGroup, next.Resource.Raw, next.Resource.SchemaURL)
+			e.resourceGroup = e.openGroup(tagResourceGroup, next.Resource.Raw, next.Resource.SchemaURL)
 		}
-		e.scopeGroup = appendGroupHeader(e.scopeGroup, next.Raw, next.SchemaURL)
+		e.scopeGroup = e.openGroup(tagGroupMember, next.Raw, next.SchemaURL)
 	}
 	e.scope = next
 }
 
-func appendGroupHeader(b, owner, schemaURL []byte) []byte {
-	return appendDelimited(appendMessage(b, tagGroupOwner, owner), tagGroupSchema, schemaURL)
+// openGroup leaves room for the group's length, which is not known yet, and returns where its content begins.
+func (e *Encoder) openGroup(tag uint64, owner, schemaURL []byte) int {
+	e.request = append(append(e.request, byte(tag)), make([]byte, binary.MaxVarintLen32)...)
+	start := len(e.request)
+	e.request = appendDelimited(appendMessage(e.request, tagGroupOwner, owner), tagGroupSchema, schemaURL)
+	return start
+}
+
+func (e *Encoder) closeGroup(start int) {
+	e.request = protowire.AppendBytes(e.request[:start-binary.MaxVarintLen32], e.request[start:])
 }
 
 func appendSpan(b []byte, span *Span) []byte {

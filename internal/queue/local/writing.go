@@ -43,7 +43,11 @@ func (j *journal) submit(records []queue.Record, c *commit) error {
 	if w == nil {
 		w = &write{}
 	}
-	defer j.writer.spare.Put(w)
+	defer func() {
+		if clear(w.records); cap(w.compressed) <= maxGroupBytes {
+			j.writer.spare.Put(w)
+		}
+	}()
 	w.records, w.commit, w.compressed, w.done = append(w.records[:0], records...), c, w.compressed[:0], make(chan error, 1)
 	for i := range w.records {
 		record := &w.records[i]
