@@ -42,6 +42,9 @@ func planDownTo(finest int, edges []int64, now time.Time) (p plan, rows int) {
 		read := func(s span) {
 			if s.start < s.end {
 				p[t] = p[t].Extend(time.UnixMilli(s.start), time.UnixMilli(s.end))
+			}
+			// The coarsest tier is read whatever the plan, and over all time it is nearly empty.
+			if t < len(tiers)-1 {
 				rows += int(max(min(s.end, settled)-s.start, 0) / width.Milliseconds())
 			}
 		}

@@ -4,11 +4,16 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"slices"
 	"time"
 
+	"github.com/prometheus/common/model"
+	"github.com/prometheus/prometheus/model/labels"
 	"github.com/prometheus/prometheus/promql"
 	"github.com/prometheus/prometheus/promql/parser"
 	"github.com/prometheus/prometheus/storage"
+
+	"github.com/vagus/vagus/internal/store"
 )
 
 // Limits of a PromQL query.
@@ -66,6 +71,30 @@ func (r *Reader) Evaluate(ctx context.Context, tenant string, q Query, use func(
 		return SyntaxError{err}
 	}
 	defer query.Close()
-	source.selectors = inspect(query.Statement().(*parser.EvalStmt).Expr)
+	expr := query.Statement().(*parser.EvalStmt).Expr
+	source.selectors = inspect(expr)
+	preferNearestRank(expr)
 	return use(query.Exec(ctx))
+}
+
+// preferNearestRank lowers, by a hair, each quantile that is asked of span durations. Where the rank is
+// a whole number, the engine would take the next value up, which can be far away when there are few spans.
+func preferNearestRank(expr parser.Expr) {
+	parser.Inspect(expr, func(node parser.Node, _ []parser.Node) error {
+		call, ok := node.(*parser.Call)
+		if !ok || call.Func.Name != "histogram_quantile" {
+			return nil
+		}
+		ofSpans := slices.ContainsFunc(slices.Concat(parser.ExtractSelectors(call.Args[1])...), func(m *labels.Matcher) bool {
+			return m.Name == model.MetricNameLabel && m.Value == store.SpanDuration
+		})
+		quantile := call.Args[0]
+		if wrapped, ok := quantile.(*parser.StepInvariantExpr); ok {
+			quantile = wrapped.Expr
+		}
+		if literal, ok := quantile.(*parser.NumberLiteral); ok && ofSpans && literal.Val < 1 {
+			literal.Val *= 1 - 1e-9
+		}
+		return nil
+	})
 }
