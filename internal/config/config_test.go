@@ -1,0 +1,59 @@
+package config
+
+import (
+	"os"
+	"path/filepath"
+	"reflect"
+	"strings"
+	"testing"
+	"time"
+)
+
+func load(t *testing.T, text string, env map[string]string) (Config, error) {
+	path := filepath.Join(t.TempDir(), "vagus.yaml")
+	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	config, err := Load(path, func(name string) (string, bool) { value, set := env[name]; return value, set })
+	if err == nil {
+		err = config.Validate()
+	}
+	return config, err
+}
+
+func TestVariablesOverrideTheFile(t *testing.T) {
+	const file = "data: C:\\vagus\nretention:\n  traces: 2d\n  disk: 1.5GiB\nmetrics:\n  promote: [team]\n"
+	want := Default()
+	want.Data, want.Retention.Disk, want.Retention.Traces = `C:\vagus`, 3<<29, Duration{36 * time.Hour}
+	want.Metrics.Promote, want.Secrets.Keys = []string{"team"}, []string{"ssn", "card.number"}
+	for name, text := range map[string]string{"plain": file, "from Windows": "\ufeff" + strings.ReplaceAll(file, "\n", "\r\n"), "with markers": "---\n" + file + "---\n"} {
+		got, err := load(t, text, map[string]string{"VAGUS_RETENTION_TRACES": "36h", "VAGUS_SECRETS_KEYS": "ssn, card.number"})
+		if err != nil || !reflect.DeepEqual(got, want) {
+			t.Errorf("%s: got %+v, %v", name, got, err)
+		}
+	}
+}
+
+func TestErrorsNameTheLineAndTheCause(t *testing.T) {
+	for text, want := range map[string]string{
+		"data: x\nretention:\n  trace: 2d\n":        `line 3: unknown key "trace"; the keys here are disk, metrics, traces`,
+		"sampling:\n  rules:\n    - acton: keep\n":  `line 3: unknown key "acton"`,
+		"retention:\n  traces: 7 days\n":            `line 2: "7 days" is not a duration`,
+		"retention:\n  disk: 1,5GB\n":               `line 2: "1,5GB" is not a size`,
+		"retention:\n  disk: 20\n":                  `give it a unit`,
+		"metrics:\n  promote: team\n":               `line 2: "team" is not a list`,
+		"sample: all\n---\nsample: auto\n":          `a second document`,
+		"sample: all\nsample: auto\n":               `line 2: mapping key "sample" already defined`,
+		"sample: some\n":                            `must be auto or all`,
+		"sampling:\n  rules:\n    - action: drop\n": `needs a service, a route or attributes`,
+		"metrics:\n  head_sampled: {shop: 10}\n":    `metrics.head_sampled.shop`,
+		"sampling:\n  traces_per_second: 1,000\n":   `line 2: "1,000" is not a number`,
+	} {
+		if _, err := load(t, text, nil); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("for %q, got %v", text, err)
+		}
+	}
+	if _, err := load(t, "", map[string]string{"VAGUS_RETENTION_METRICS": "soon"}); err == nil || !strings.Contains(err.Error(), "VAGUS_RETENTION_METRICS") {
+		t.Errorf("got %v", err)
+	}
+}

@@ -1,0 +1,211 @@
+package otlp_test
+
+import (
+	"bytes"
+	"errors"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+	"unicode/utf8"
+
+	"go.opentelemetry.io/collector/pdata/pmetric"
+	"go.opentelemetry.io/collector/pdata/ptrace"
+	tracepb "go.opentelemetry.io/proto/otlp/trace/v1"
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/vagus/vagus/internal/otlp"
+	"github.com/vagus/vagus/internal/otlp/otlptest"
+	"github.com/vagus/vagus/internal/secrets"
+)
+
+func odd(seed uint64, spans int) []byte {
+	return otlptest.Odd(rand.New(rand.NewPCG(seed, 0)), 20, spans, time.Unix(1.8e9, 0))
+}
+
+func newCleaner() *otlp.Cleaner { return otlp.NewCleaner(secrets.NewMasker(nil)) }
+
+// rebuild encodes a request again from the decoded fields of its spans.
+func rebuild(request []byte) ([]byte, error) {
+	spans, err := new(otlp.Decoder).Decode(request)
+	for i := range spans {
+		spans[i].Raw = nil
+	}
+	return otlp.Encode(spans), err
+}
+
+func asJSON(t *testing.T, request []byte) string {
+	traces, err := new(ptrace.ProtoUnmarshaler).UnmarshalTraces(request)
+	if err != nil {
+		t.Fatal(err)
+	}
+	text, _ := new(ptrace.JSONMarshaler).MarshalTraces(traces)
+	return string(text)
+}
+
+func TestDecodingAndEncodingAgreeWithTheCollector(t *testing.T) {
+	for seed := range uint64(20) {
+		request := odd(seed, 100)
+		rebuilt, err := rebuild(request)
+		if err != nil || asJSON(t, rebuilt) != asJSON(t, request) {
+			t.Fatalf("seed %d: the request changed (%v)", seed, err)
+		}
+	}
+}
+
+// Whatever the cleaner lets through, protobuf's own decoder reads, once we have stored and rebuilt it.
+func FuzzCleanTraces(f *testing.F) {
+	f.Add(odd(1, 3))
+	f.Add(odd(2, 12))
+	f.Fuzz(func(t *testing.T, request []byte) {
+		request = slices.Clone(request)
+		var official tracepb.TracesData
+		officialErr := proto.Unmarshal(request, &official)
+		var fit otlp.Encoder
+		spans := 0
+		err := newCleaner().Traces(request, func(span *otlp.Span, unfit error) {
+			if spans++; unfit == nil {
+				span.Raw = nil
+				fit.Add(span)
+			}
+		})
+		if err != nil {
+			return
+		}
+		for _, resource := range official.ResourceSpans {
+			for _, scope := range resource.ScopeSpans {
+				spans -= len(scope.Spans)
+			}
+		}
+		if officialErr == nil && spans != 0 {
+			t.Fatalf("the decoders differ by %d spans", spans)
+		}
+		if err := proto.Unmarshal(fit.Take(), &official); err != nil {
+			t.Fatal(err)
+		}
+	})
+}
+
+func TestErrorsNameThePlace(t *testing.T) {
+	span := otlptest.Root(otlptest.Service("shop"), 1, "GET", time.Now(), 0)
+	broken := span
+	broken.Raw = []byte{0x0a, 0x20, 1}
+	_, err := new(otlp.Decoder).Decode(otlp.Encode([]otlp.Span{span, broken}))
+	if err == nil || !strings.Contains(err.Error(), "resource_spans[0]: scope_spans[0]: spans[1]: field 1") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func message(field protowire.Number, content []byte) []byte {
+	return protowire.AppendBytes(protowire.AppendTag(nil, field, protowire.BytesType), content)
+}
+
+func array(items ...otlp.Value) otlp.Value {
+	var content []byte
+	for _, item := range items {
+		content = append(content, message(1, item)...)
+	}
+	return message(5, content)
+}
+
+func TestCleanerMasksAndRepairsEverywhere(t *testing.T) {
+	const url = "https://u:hunter2@host/?token=hunter2&ok=1 \xff"
+	secret := func() otlp.Attributes {
+		return otlp.Attributes{
+			otlp.String("url\xfe", url), {Key: []byte("http.request.header.cookie"), Value: array(otlp.StringValue("hunter2"))},
+			{Key: []byte("args"), Value: array(otlp.StringValue("--password"), otlp.StringValue("hunter2"), otlp.StringValue("visible"))},
+			otlp.Int("card.password", 987654321),
+		}
+	}
+	span := otlptest.Root(otlptest.Service("shop\xc3", secret()...), 1, url, time.Now(), 0, secret()...)
+	span.StatusMessage = []byte(url)
+	span.Events = [][]byte{otlp.Event{Name: []byte(url), Attributes: secret()}.Encode()}
+	span.Links = [][]byte{otlp.Link{TraceID: span.TraceID, SpanID: 1, Attributes: secret()}.Encode()}
+	request := otlp.Encode([]otlp.Span{span})
+	if err := newCleaner().Traces(request, func(_ *otlp.Span, unfit error) {
+		if unfit != nil {
+			t.Error(unfit)
+		}
+	}); err != nil {
+		t.Fatal(err)
+	}
+	text := asJSON(t, request)
+	if strings.Contains(text, "hunter2") || strings.Contains(text, "987654321") || !utf8.ValidString(text) || strings.Count(text, "visible") != 4 || strings.Count(text, "ok=1 ?") != 7 {
+		t.Error(text)
+	}
+}
+
+func TestNestingHasALimit(t *testing.T) {
+	for depth, want := range map[int]error{otlp.MaxNesting: nil, otlp.MaxNesting + 1: otlp.ErrTooDeep, 5000: otlp.ErrTooDeep} {
+		value := otlp.IntValue(1)
+		for range depth {
+			value = array(value)
+		}
+		span := otlptest.Root(otlptest.Service("shop"), 1, "GET", time.Now(), 0, otlp.Attribute{Key: []byte("deep"), Value: value})
+		got := errors.New("no span came")
+		_ = newCleaner().Traces(otlp.Encode([]otlp.Span{span}), func(_ *otlp.Span, unfit error) { got = unfit })
+		if !errors.Is(got, want) {
+			t.Errorf("at depth %d, got %v", depth, got)
+		}
+	}
+}
+
+func TestCuttingKeepsEverySpan(t *testing.T) {
+	request := odd(3, 500)
+	parts, ok := otlp.CutBetweenResources(request, len(request)/2)
+	if !ok || len(parts) < 2 || !bytes.Equal(bytes.Join(parts, nil), request) {
+		t.Fatalf("got %d parts, %v", len(parts), ok)
+	}
+	for _, part := range parts {
+		if _, err := rebuild(part); err != nil || len(part) > len(request)/2 {
+			t.Errorf("a part has %d bytes: %v", len(part), err)
+		}
+	}
+	if _, ok := otlp.CutBetweenResources(request, 100); ok {
+		t.Error("a resource was cut")
+	}
+}
+
+func largeMetric() []byte {
+	metrics := pmetric.NewMetrics()
+	metric := metrics.ResourceMetrics().AppendEmpty().ScopeMetrics().AppendEmpty().Metrics().AppendEmpty()
+	metric.SetName("sold")
+	metric.SetEmptySum().SetIsMonotonic(true)
+	for i := range 100 {
+		point := metric.Sum().DataPoints().AppendEmpty()
+		point.SetIntValue(int64(i))
+		point.Exemplars().AppendEmpty().FilteredAttributes().PutStr("password", "hunter2")
+	}
+	request, _ := new(pmetric.ProtoMarshaler).MarshalMetrics(metrics)
+	return request
+}
+
+func TestLargeMetricIsMaskedAndSplitByPoints(t *testing.T) {
+	request := largeMetric()
+	var split otlp.Encoder
+	if err := errors.Join(newCleaner().Metrics(request), otlp.SplitMetrics(request, 500, split.AddEncoded)); err != nil || bytes.Contains(request, []byte("hunter2")) {
+		t.Fatalf("not masked, or %v", err)
+	}
+	metrics, err := new(pmetric.ProtoUnmarshaler).UnmarshalMetrics(split.Take())
+	if err != nil || metrics.DataPointCount() != 100 || metrics.MetricCount() < 5 {
+		t.Fatalf("got %d points in %d metrics: %v", metrics.DataPointCount(), metrics.MetricCount(), err)
+	}
+	for _, metric := range metrics.ResourceMetrics().At(0).ScopeMetrics().At(0).Metrics().All() {
+		if metric.Name() != "sold" || !metric.Sum().IsMonotonic() {
+			t.Error("a part lost its metric's description")
+		}
+	}
+}
+
+func FuzzCleanMetrics(f *testing.F) {
+	f.Add(largeMetric())
+	f.Fuzz(func(t *testing.T, request []byte) {
+		if request = slices.Clone(request); newCleaner().Metrics(request) == nil {
+			if err := otlp.SplitMetrics(request, 50, new(otlp.Encoder).AddEncoded); err != nil {
+				t.Fatalf("a clean request cannot be split: %v", err)
+			}
+		}
+	})
+}

@@ -1,0 +1,132 @@
+// Package pipelinetest runs the embedded pipeline for tests: two partitions on a disk
+// in memory that can crash. It is meant for a synctest bubble.
+package pipelinetest
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"math/rand/v2"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/vagus/vagus/agent"
+	"github.com/vagus/vagus/aggregator"
+	"github.com/vagus/vagus/collector"
+	"github.com/vagus/vagus/internal/config"
+	"github.com/vagus/vagus/internal/otlp"
+	"github.com/vagus/vagus/internal/queue"
+	localqueue "github.com/vagus/vagus/internal/queue/local"
+	"github.com/vagus/vagus/internal/secrets"
+	"github.com/vagus/vagus/internal/stats"
+	"github.com/vagus/vagus/internal/store"
+	localstore "github.com/vagus/vagus/internal/store/local"
+)
+
+// Pipeline is the running parts. A restart replaces them.
+type Pipeline struct {
+	Agent   *agent.Agent
+	Queue   *localqueue.Queue
+	Traces  *localstore.Traces
+	Metrics *localstore.Metrics
+	Stats   *stats.Stats
+	// From is the origin of what Send sends.
+	From agent.Origin
+
+	t        *testing.T
+	settings config.Config
+	disk     *vfs.MemFS
+	stop     func()
+}
+
+// Start runs a pipeline with the default settings, as changed by each edit, until the test ends.
+func Start(t *testing.T, edits ...func(*config.Config)) *Pipeline {
+	p := &Pipeline{t: t, settings: config.Default(), disk: vfs.NewCrashableMem(), Stats: stats.New(), From: agent.Origin{Tenant: store.DefaultTenant}}
+	for _, edit := range edits {
+		edit(&p.settings)
+	}
+	p.start()
+	t.Cleanup(func() { p.stop() })
+	return p
+}
+
+// Must ends the test on an error.
+func (p *Pipeline) Must(err error) {
+	p.t.Helper()
+	if err != nil {
+		p.t.Fatal(err)
+	}
+}
+
+func (p *Pipeline) start() {
+	log, retention := slog.New(slog.NewTextHandler(p.t.Output(), &slog.HandlerOptions{Level: slog.LevelError})), p.settings.Retention
+	var errs [3]error
+	p.Queue, errs[0] = localqueue.Open(localqueue.Options{
+		FS: p.disk, Dir: "/queue", Partitions: 2, Stages: queue.Pipeline(), ImportWindow: retention.Metrics.Duration, Log: log, Stats: p.Stats,
+	})
+	p.Traces, errs[1] = localstore.OpenTraces(localstore.Options{FS: p.disk, Dir: "/traces", Retention: retention.Traces.Duration, Log: log, Stats: p.Stats})
+	p.Metrics, errs[2] = localstore.OpenMetrics(localstore.Options{FS: p.disk, Dir: "/metrics", Retention: retention.Metrics.Duration, Log: log, Stats: p.Stats})
+	p.Must(errors.Join(errs[:]...))
+	p.Agent = agent.New(agent.Options{Queue: p.Queue, Masker: secrets.NewMasker(p.settings.Secrets.Keys), Stats: p.Stats})
+
+	ctx, cancel := context.WithCancel(context.Background())
+	var roles errgroup.Group
+	roles.Go(func() error {
+		return collector.Run(ctx, collector.Options{
+			Queue: p.Queue, Store: p.Traces, KeepAll: p.settings.Sample == config.SampleAll, Sampling: p.settings.Sampling, Stats: p.Stats,
+		})
+	})
+	roles.Go(func() error {
+		return aggregator.Run(ctx, aggregator.Options{Queue: p.Queue, Store: p.Metrics, Settings: p.settings.Metrics, Stats: p.Stats})
+	})
+	p.stop = func() {
+		cancel()
+		p.Must(errors.Join(roles.Wait(), p.Queue.Close(), p.Traces.Close(), p.Metrics.Close()))
+	}
+}
+
+// Restart stops cleanly, stays down for a while, and starts again.
+func (p *Pipeline) Restart(down time.Duration) {
+	p.stop()
+	time.Sleep(down)
+	p.start()
+}
+
+// Crash starts again from what was synced, and a random part of what was not.
+func (p *Pipeline) Crash(random *rand.Rand) {
+	survived := p.disk.CrashClone(vfs.CrashCloneCfg{UnsyncedDataPercent: 50 * random.IntN(3), RNG: random})
+	p.stop()
+	p.disk = survived
+	p.start()
+}
+
+// Send sends spans in requests of an SDK's size, and wants them all accepted.
+func (p *Pipeline) Send(spans ...otlp.Span) {
+	p.t.Helper()
+	for batch := range slices.Chunk(spans, 512) {
+		outcome, err := p.Agent.Traces(p.t.Context(), p.From, otlp.Encode(batch))
+		p.Must(errors.Join(err, outcome.Cause))
+	}
+}
+
+// Drain waits until all that was sent can be read.
+func (p *Pipeline) Drain() {
+	p.t.Helper()
+	ctx, cancel := context.WithTimeout(p.t.Context(), time.Minute)
+	defer cancel()
+	p.Must(queue.Drain(ctx, p.Queue))
+}
+
+// Trace returns a stored trace, or nil.
+func (p *Pipeline) Trace(id otlp.TraceID) *store.Trace {
+	p.t.Helper()
+	trace, err := p.Traces.Trace(p.t.Context(), p.From.Tenant, id)
+	if !errors.Is(err, store.ErrNotFound) {
+		p.Must(err)
+	}
+	return trace
+}
