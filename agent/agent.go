@@ -66,9 +66,9 @@ type Outcome = otlpmetrics.Outcome
 // Traces takes an ExportTraceServiceRequest, and overwrites the secrets in it. Once it returns
 // without an error, the accepted spans are durable. An error that is not ErrMalformed may pass.
 func (a *Agent) Traces(ctx context.Context, from Origin, request []byte) (Outcome, error) {
-	cut := a.newCutter(from, queue.Spans, queue.KindSpans, request)
+	cut := a.newCutter(ctx, from, queue.Spans, queue.KindSpans, request)
 	outcome, err := a.cutTraces(cut, request)
-	return a.finish(ctx, cut, stats.Spans, outcome, err)
+	return a.finish(cut, stats.Spans, outcome, err)
 }
 
 func (a *Agent) cutTraces(cut *cutter, request []byte) (outcome Outcome, err error) {
@@ -87,6 +87,10 @@ func (a *Agent) cutTraces(cut *cutter, request []byte) (outcome Outcome, err err
 			cut.emitAll(parts)
 			return outcome, nil
 		}
+	}
+	// A request that was cut short is refused before any part of it is queued.
+	if err := otlp.CheckFraming(request); err != nil {
+		return outcome, err
 	}
 	outcome = Outcome{}
 	shadow := store.ShadowTenant(cut.origin.Tenant)
@@ -109,9 +113,9 @@ func (a *Agent) cutTraces(cut *cutter, request []byte) (outcome Outcome, err err
 
 // Metrics is as Traces, for an ExportMetricsServiceRequest.
 func (a *Agent) Metrics(ctx context.Context, from Origin, request []byte) (Outcome, error) {
-	cut := a.newCutter(from, queue.Metrics, queue.KindMetrics, request)
+	cut := a.newCutter(ctx, from, queue.Metrics, queue.KindMetrics, request)
 	outcome, err := a.cutMetrics(cut, request)
-	return a.finish(ctx, cut, stats.DataPoints, outcome, err)
+	return a.finish(cut, stats.DataPoints, outcome, err)
 }
 
 func (a *Agent) cutMetrics(cut *cutter, request []byte) (Outcome, error) {
@@ -136,11 +140,11 @@ func (a *Agent) cutMetrics(cut *cutter, request []byte) (Outcome, error) {
 	return outcome, cmp.Or(err, tooLarge)
 }
 
-func (a *Agent) finish(ctx context.Context, cut *cutter, what string, outcome Outcome, malformed error) (Outcome, error) {
+func (a *Agent) finish(cut *cutter, what string, outcome Outcome, malformed error) (Outcome, error) {
 	if malformed != nil {
 		return Outcome{}, a.malformed(malformed)
 	}
-	if err := a.options.Queue.Append(ctx, cut.finish()); err != nil {
+	if err := cut.finish(); err != nil {
 		a.options.Stats.Dropped(stats.Requests, "unavailable", 1)
 		return Outcome{}, err
 	}
@@ -154,9 +158,10 @@ func (a *Agent) malformed(cause error) error {
 	return fmt.Errorf("%w: %w", ErrMalformed, cause)
 }
 
-func (a *Agent) newCutter(from Origin, topic queue.Topic, kind queue.Kind, request []byte) *cutter {
+func (a *Agent) newCutter(ctx context.Context, from Origin, topic queue.Topic, kind queue.Kind, request []byte) *cutter {
 	return &cutter{
 		origin: from, topic: topic, kind: kind, arrival: time.Now(), unplaced: len(request),
 		partitions: a.options.Queue.Partitions(topic), maxBytes: a.options.MaxRecordBytes,
+		send: func(records []queue.Record) error { return a.options.Queue.Append(ctx, records) },
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -15,7 +16,9 @@ import (
 
 // bodies bounds the memory of the requests in progress, and reuses their buffers.
 type bodies struct {
-	room *semaphore.Weighted
+	// Small and large requests wait apart, so that a slow sender of large ones holds up no small ones.
+	small, large *semaphore.Weighted
+	room         int64 // the size of each
 	// outsized lets one request at a time grow past what it was admitted for.
 	outsized *semaphore.Weighted
 	buffers  sync.Pool // of *[]byte
@@ -24,7 +27,8 @@ type bodies struct {
 }
 
 const (
-	bodiesBytes = 12 << 20
+	roomPerCore = 4 << 20
+	largeBytes  = 1 << 20
 	// slackBytes is how far a request may pass its admission without waiting to be the outsized one.
 	slackBytes = 512 << 10
 	// unknownBytes is a size that is not stated.
@@ -39,7 +43,8 @@ var (
 )
 
 func newBodies() *bodies {
-	b := &bodies{room: semaphore.NewWeighted(bodiesBytes), outsized: semaphore.NewWeighted(1)}
+	room := int64(max(runtime.GOMAXPROCS(0), 2)) * roomPerCore
+	b := &bodies{room: room, small: semaphore.NewWeighted(room), large: semaphore.NewWeighted(room), outsized: semaphore.NewWeighted(1)}
 	b.buffers.New = func() any { return new([]byte) }
 	return b
 }
@@ -48,6 +53,7 @@ func newBodies() *bodies {
 type body struct {
 	bodies   *bodies
 	buffer   *[]byte
+	from     *semaphore.Weighted
 	expected int64
 	admitted int64
 	outsized bool
@@ -70,12 +76,14 @@ func (b *bodies) admit(ctx context.Context, expected int64) (*body, error) {
 	if expected == unknownBytes {
 		expected = max(b.typical.Load(), 64<<10)
 	}
-	// No one request takes all the room, so that a slow sender holds up no other.
-	admitted := min(max(expected, 4<<10), bodiesBytes/2)
-	if err := acquire(ctx, b.room, admitted); err != nil {
+	admitted, from := min(max(expected, 4<<10), b.room*3/4), b.small
+	if admitted > largeBytes {
+		from = b.large
+	}
+	if err := acquire(ctx, from, admitted); err != nil {
 		return nil, err
 	}
-	return &body{bodies: b, expected: expected, admitted: admitted, buffer: b.buffers.Get().(*[]byte)}, nil
+	return &body{bodies: b, from: from, expected: expected, admitted: admitted, buffer: b.buffers.Get().(*[]byte)}, nil
 }
 
 // resize returns the buffer with this length, and keeps its content.
@@ -116,5 +124,5 @@ func (b *body) release() {
 	if *b.buffer = (*b.buffer)[:0]; cap(*b.buffer) <= 2<<20 {
 		b.bodies.buffers.Put(b.buffer)
 	}
-	b.bodies.room.Release(b.admitted)
+	b.from.Release(b.admitted)
 }

@@ -22,7 +22,14 @@ type cutter struct {
 
 	tenants []tenantRecords // the origin's tenant and its shadow
 	records []queue.Record
+
+	// send queues records. A large request is sent in parts, so that it is not in memory twice.
+	send    func([]queue.Record) error
+	sendErr error
+	unsent  int // bytes
 }
+
+const partBytes = 1 << 20
 
 type tenantRecords struct {
 	tenant  string
@@ -71,6 +78,9 @@ func (c *cutter) add(tenant string, key []byte, scope *otlp.Scope, member []byte
 	encoder := &c.tenants[at].filling[partition]
 	if size := encoder.Len(); size > 0 && size+sharedBytes(scope)+len(member) > min(recordBytes, c.maxBytes) {
 		c.emit(tenant, partition, encoder.Take())
+		if c.unsent += size; c.unsent >= partBytes*c.partitions {
+			c.flush()
+		}
 	}
 	if encoder.Len() == 0 {
 		encoder.Grow(min(max(c.unplaced, 0)/c.partitions*9/8+sharedBytes(scope), recordBytes))
@@ -87,7 +97,15 @@ func (c *cutter) emit(tenant string, partition int32, value []byte) {
 	})
 }
 
-func (c *cutter) finish() []queue.Record {
+func (c *cutter) flush() {
+	if c.sendErr == nil {
+		c.sendErr = c.send(c.records)
+	}
+	c.records, c.unsent = nil, 0
+}
+
+// finish returns once every record is durable.
+func (c *cutter) finish() error {
 	for _, t := range c.tenants {
 		for partition := range t.filling {
 			if t.filling[partition].Len() > 0 {
@@ -95,5 +113,6 @@ func (c *cutter) finish() []queue.Record {
 			}
 		}
 	}
-	return c.records
+	c.flush()
+	return c.sendErr
 }

@@ -87,7 +87,7 @@ func (h *httpReceiver) read(r *http.Request) ([]byte, *body, error) {
 	encoding := strings.ToLower(r.Header.Get("Content-Encoding"))
 	expected := r.ContentLength
 	if expected != unknownBytes && encoding != "" {
-		expected = min(10*expected, bodiesBytes/2) // about what telemetry compresses by
+		expected = min(10*expected, roomPerCore) // about what telemetry compresses by
 	}
 	body, err := h.bodies.admit(r.Context(), expected)
 	if err != nil {

@@ -17,7 +17,7 @@ import (
 
 // Bounds on what a counter holds between flushes.
 const (
-	maxObservations  = 200_000
+	maxObservations  = 100_000
 	maxCountedSeries = 50_000
 	maxPartialBytes  = 512 << 10
 )

@@ -31,7 +31,7 @@ func newServeCommand() *cobra.Command {
 		}
 		// The heap is mostly buffers without pointers, so collecting sooner costs little and saves a third of the memory.
 		if os.Getenv("GOGC") == "" {
-			debug.SetGCPercent(35)
+			debug.SetGCPercent(30)
 		}
 		return server.Run(command.Context(), server.Options{
 			Config: settings,

@@ -298,6 +298,11 @@ func yieldAttributes(messages [][]byte, tag uint64, yield func(Attribute) bool) 
 	return true
 }
 
+// CheckFraming reports a request whose outermost fields are damaged, as they are when it is cut short.
+func CheckFraming(request []byte) error {
+	return eachField(request, tagResourceGroup, "resource_spans", func([]byte) error { return nil })
+}
+
 // CutBetweenResources cuts a request into shorter requests of at most limit bytes, without copying.
 // It returns false if one resource's part is too long for that, or if the request is damaged.
 func CutBetweenResources(request []byte, limit int) (parts [][]byte, ok bool) {
