@@ -20,6 +20,8 @@ func clientFlags(command *cobra.Command) *client.Client {
 	c := &client.Client{Patience: 3 * time.Second}
 	command.Flags().StringVar(&c.Server, "server", cmp.Or(os.Getenv("VAGUS_SERVER"), client.DefaultServer), "the server's URL ($VAGUS_SERVER)")
 	command.Flags().StringVar(&c.Tenant, "tenant", os.Getenv("VAGUS_TENANT"), "the tenant, if not the default ($VAGUS_TENANT)")
+	command.Flags().StringVar(&c.Token, "token", "", "the token, if the server needs one ($VAGUS_TOKEN)")
+	c.Token = os.Getenv("VAGUS_TOKEN") // not as the default, which --help would print
 	return c
 }
 

@@ -93,7 +93,7 @@ func warnOfImport(w io.Writer, counts importer.Counts, outcome importer.Outcome)
 		fmt.Fprintln(w, "vagus: the server says:", terminal.Safe(reason))
 	}
 	if !counts.First.IsZero() && counts.First.Before(outcome.MetricsSince) {
-		fmt.Fprintf(w, "vagus: InfluxDB keeps nothing from before %s, so older data has traces but no metrics; a longer retention.metrics would keep them\n",
+		fmt.Fprintf(w, "vagus: InfluxDB keeps nothing from before %s, so older data has traces but no metrics; a longer retention of the bucket would keep them\n",
 			outcome.MetricsSince.Format(time.DateOnly))
 	}
 }

@@ -32,6 +32,6 @@ func newRootCommand() *cobra.Command {
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
-	root.AddCommand(newServeCommand(), newServicesCommand(), newQueryCommand(), newImportCommand(), newTraceCommand(), newTracesCommand(), newWhyCommand())
+	root.AddCommand(newServeCommand(), newServicesCommand(), newQueryCommand(), newImportCommand(), newCheckCommand(), newDeadLettersCommand(), newTraceCommand(), newTracesCommand(), newWhyCommand())
 	return root
 }

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"fmt"
 	"log/slog"
 	"os"
 	"runtime/debug"
@@ -9,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/vagus/vagus/internal/access"
 	"github.com/vagus/vagus/internal/config"
 	"github.com/vagus/vagus/internal/server"
 )
@@ -24,6 +24,7 @@ func newServeCommand() *cobra.Command {
 		Args: cobra.NoArgs,
 	}
 	loadSettings := settingsFlags(command)
+	expose := command.Flags().Bool("expose", false, "take OTLP from containers and other machines: listen on every address, make a token and print it")
 	command.RunE = func(command *cobra.Command, _ []string) error {
 		settings, err := loadSettings()
 		if err != nil {
@@ -33,14 +34,18 @@ func newServeCommand() *cobra.Command {
 		if os.Getenv("GOGC") == "" {
 			debug.SetGCPercent(30)
 		}
-		return server.Run(command.Context(), server.Options{
-			Config: settings,
-			Log:    slog.New(slog.NewTextHandler(command.ErrOrStderr(), nil)),
-			Ready: func(at config.Listen) {
-				fmt.Fprintf(command.ErrOrStderr(), "Vagus is ready at http://%s\n  OTLP/gRPC  %s\n  OTLP/HTTP  http://%s\n  data       %s\n  sampling   %s\n",
-					at.HTTP, at.OTLPGRPC, at.OTLPHTTP, settings.Data, settings.Sample)
-			},
-		})
+		options := server.Options{Config: settings, Log: slog.New(slog.NewTextHandler(command.ErrOrStderr(), nil))}
+		var tokens map[access.Scope]string
+		if *expose {
+			if tokens, err = options.Expose(); err != nil {
+				return err
+			}
+		}
+		options.Ready = func(at config.Listen) {
+			announce(command.ErrOrStderr(), &settings, at)
+			announceTokens(command.OutOrStdout(), &options.Config, at, tokens)
+		}
+		return server.Run(command.Context(), options)
 	}
 	return command
 }
@@ -60,8 +65,12 @@ func settingsFlags(command *cobra.Command) func() (config.Config, error) {
 		flags.String(flag.name, defaults[flag.key].String(), flag.usage)
 		keyOf[flag.name] = flag.key
 	}
+	roles := flags.StringSlice("roles", nil, "in a cluster, some of agent, collector, aggregator and query (default all)")
 	return func() (config.Config, error) {
 		settings, err := config.Load(*path, os.LookupEnv)
+		if flags.Changed("roles") {
+			settings.Roles = *roles
+		}
 		flags.Visit(func(flag *pflag.Flag) {
 			if key, isSetting := keyOf[flag.Name]; isSetting {
 				config.Keys(&settings)[key].SetString(flag.Value.String())

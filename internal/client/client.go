@@ -26,6 +26,7 @@ type Client struct {
 	// Server is the base URL; "http://" may be left out.
 	Server string
 	Tenant string
+	Token  string
 	// Patience is how long to wait for a server that is still starting.
 	Patience time.Duration
 	HTTP     http.Client
@@ -52,6 +53,9 @@ func (c *Client) Do(ctx context.Context, method, path, contentType string, body 
 		}
 		if c.Tenant != "" {
 			request.Header.Set(access.TenantHeader, c.Tenant)
+		}
+		if c.Token != "" {
+			request.Header.Set("Authorization", "Bearer "+strings.TrimSpace(c.Token))
 		}
 		response, err := c.HTTP.Do(request)
 		dial, ok := errors.AsType[*net.OpError](err)

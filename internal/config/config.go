@@ -17,6 +17,12 @@ type Config struct {
 	Metrics   Metrics   `yaml:"metrics"`
 	Retention Retention `yaml:"retention"`
 	Secrets   Secrets   `yaml:"secrets"`
+
+	Access        Access        `yaml:"access"`
+	Roles         []string      `yaml:"roles"` // none is all
+	Kafka         Kafka         `yaml:"kafka"`
+	Elasticsearch Elasticsearch `yaml:"elasticsearch"`
+	InfluxDB      InfluxDB      `yaml:"influxdb"`
 }
 
 // The values of Config.Sample.
@@ -85,6 +91,11 @@ func Default() Config {
 		Sampling:  Sampling{TracesPerSecond: 200},
 		Metrics:   Metrics{SpanSeriesPerService: 2000, MetricSeriesPerService: 50_000},
 		Retention: Retention{Traces: Duration{7 * day}, Metrics: Duration{90 * day}},
+
+		Access:        Access{Proxy: SignInProxy{UserHeader: "X-Forwarded-User"}},
+		Kafka:         defaultKafka(),
+		Elasticsearch: Elasticsearch{Prefix: "vagus", Shards: 1, Replicas: 1},
+		InfluxDB:      InfluxDB{Bucket: "vagus"},
 	}
 }
 
@@ -113,5 +124,6 @@ func (c *Config) Validate() error {
 	need(c.Retention.Traces.Duration > 0, "retention.traces must be above 0")
 	need(c.Retention.Metrics.Duration > 0, "retention.metrics must be above 0")
 	need(c.Retention.Disk == 0 || c.Retention.Disk >= 1<<20, "retention.disk is %d bytes; give it a unit, as in 20GB", c.Retention.Disk)
+	c.validateCluster(need)
 	return errors.Join(faults...)
 }

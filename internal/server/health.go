@@ -20,8 +20,7 @@ func (s *server) addHealthRoutes(mux *http.ServeMux) {
 		httpapi.Write(w, http.StatusOK, "text/plain; charset=utf-8", []byte("ok\n"))
 	}
 	mux.HandleFunc("GET /healthz", ok)
-	// The ports open only once the queue and the stores have.
-	mux.HandleFunc("GET /readyz", ok)
+	mux.Handle("GET /readyz", s.ready(false))
 
 	s.stats.Registry.MustRegister(
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}), newLagCollector(s.queue))

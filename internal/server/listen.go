@@ -14,7 +14,6 @@ import (
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
 
-	"github.com/vagus/vagus/internal/access"
 	"github.com/vagus/vagus/internal/config"
 )
 
@@ -23,24 +22,29 @@ type listeners struct {
 	addresses                config.Listen // with the ports that they got
 }
 
-func (s *server) listen() error {
+type port struct {
+	address   *string
+	listeners *[]net.Listener
+	flag      string
+}
+
+// ports lists those that the process's roles need. The others have no address.
+func (s *server) ports() []port {
 	l := &s.listeners
+	l.addresses = config.Listen{HTTP: s.Config.Listen.HTTP}
+	ports := []port{{&l.addresses.HTTP, &l.http, "--http-addr"}}
+	if !s.Config.Has(config.RoleAgent) {
+		return ports
+	}
 	l.addresses = s.Config.Listen
-	for _, port := range []struct {
-		address   *string
-		listeners *[]net.Listener
-		flag      string
-	}{
-		{&l.addresses.HTTP, &l.http, "--http-addr"},
-		{&l.addresses.OTLPGRPC, &l.otlpGRPC, "--otlp-grpc-addr"},
-		{&l.addresses.OTLPHTTP, &l.otlpHTTP, "--otlp-http-addr"},
-	} {
+	return append(ports, port{&l.addresses.OTLPGRPC, &l.otlpGRPC, "--otlp-grpc-addr"}, port{&l.addresses.OTLPHTTP, &l.otlpHTTP, "--otlp-http-addr"})
+}
+
+func (s *server) listen() error {
+	for _, port := range s.ports() {
 		host, number, err := net.SplitHostPort(*port.address)
 		if err != nil {
-			return fmt.Errorf("%s is %q, but must be a host and a port, as in localhost:7470", port.flag, *port.address)
-		}
-		if !access.Loopback(host) {
-			return fmt.Errorf("%s is %q, which other machines could reach without a token; use localhost", port.flag, *port.address)
+			return err
 		}
 		*port.listeners, number, err = s.bind(host, number)
 		if errors.Is(err, syscall.EADDRINUSE) {
@@ -77,7 +81,7 @@ func (s *server) bind(host, port string) (bound []net.Listener, _ string, _ erro
 func (s *server) serve(ctx context.Context) error {
 	group, ctx := errgroup.WithContext(ctx)
 	receiver := s.newAgent()
-	s.serveGRPC(ctx, group, receiver.GRPC(s.gate), s.listeners.otlpGRPC)
+	s.serveGRPC(ctx, group, receiver.GRPC(s.gate, s.grpcOptions()...), s.listeners.otlpGRPC)
 	s.serveHTTP(ctx, group, s.otlpHandler(receiver), s.listeners.otlpHTTP)
 	s.serveHTTP(ctx, group, s.httpHandler(receiver), s.listeners.http)
 	if s.Ready != nil {
@@ -93,9 +97,13 @@ func (s *server) serveHTTP(ctx context.Context, group *errgroup.Group, handler h
 		ReadHeaderTimeout: 10 * time.Second, ReadTimeout: time.Minute, IdleTimeout: 5 * time.Minute,
 		ErrorLog: slog.NewLogLogger(s.Log.Handler(), slog.LevelWarn),
 	}
+	serve := server.Serve
+	if s.tls != nil {
+		server.TLSConfig, serve = s.tls.Clone(), func(l net.Listener) error { return server.ServeTLS(l, "", "") }
+	}
 	for _, listener := range listeners {
 		group.Go(func() error {
-			if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+			if err := serve(listener); !errors.Is(err, http.ErrServerClosed) {
 				return err
 			}
 			return nil

@@ -3,16 +3,25 @@ package server
 import (
 	"net/http"
 	"net/http/pprof"
+	"time"
 
 	"github.com/vagus/vagus/agent"
 	"github.com/vagus/vagus/internal/access"
+	"github.com/vagus/vagus/internal/config"
 	"github.com/vagus/vagus/internal/httpapi"
 	"github.com/vagus/vagus/internal/queue"
 	"github.com/vagus/vagus/internal/secrets"
+	"github.com/vagus/vagus/internal/store/influx"
 )
 
-func (s *server) newAgent() *agent.Agent {
-	return agent.New(agent.Options{Queue: s.queue, Masker: secrets.NewMasker(s.Config.Secrets.Keys), Stats: s.stats})
+func (s *server) newAgent() *agent.Agent { return agent.New(s.agentOptions()) }
+
+func (s *server) agentOptions() agent.Options {
+	options := agent.Options{Queue: s.queue, Masker: secrets.NewMasker(s.Config.Secrets.Keys), Stats: s.stats}
+	if s.cluster.kafka != nil {
+		options.MaxRecordBytes = s.cluster.kafka.MaxValueBytes()
+	}
+	return options
 }
 
 // otlpHandler serves the OTLP/HTTP port.
@@ -34,7 +43,13 @@ func (s *server) httpHandler(receiver *agent.Agent) http.Handler {
 	profiles.HandleFunc("/debug/pprof/profile", pprof.Profile)
 	mux.Handle("/debug/pprof/", s.gate.Require(access.Admin, profiles))
 
-	s.addQueryRoutes()
+	if s.Config.Has(config.RoleQuery) {
+		s.addQueryRoutes()
+	} else {
+		s.readRoutes.Handle("/", httpapi.Handler(func(http.ResponseWriter, *http.Request) error {
+			return httpapi.Errorf(http.StatusNotFound, "this process does not have the role query; ask one that does")
+		}))
+	}
 	mux.Handle("/", s.gate.Require(access.Read, s.readRoutes))
 	return mux
 }
@@ -44,5 +59,11 @@ func (s *server) waitForImport(w http.ResponseWriter, r *http.Request) error {
 	if err := queue.Drain(r.Context(), s.queue); err != nil {
 		return err
 	}
-	return httpapi.WriteJSON(w, http.StatusOK, struct{}{})
+	var reply struct {
+		MetricsSince time.Time `json:"metrics_since,omitzero"`
+	}
+	if metrics, ok := s.metrics.(*influx.Store); ok {
+		reply.MetricsSince = metrics.OldestAccepted()
+	}
+	return httpapi.WriteJSON(w, http.StatusOK, reply)
 }

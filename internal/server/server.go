@@ -3,6 +3,7 @@ package server
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"log/slog"
 	"net/http"
@@ -27,6 +28,8 @@ type Options struct {
 	Log    *slog.Logger
 	// FS holds the embedded queue and stores. Nil is the real one.
 	FS vfs.FS
+	// TrustLoopback lets this machine in without a token, although there are tokens.
+	TrustLoopback bool
 	// Ready, if set, is called once the server answers, with the addresses that it got.
 	Ready func(config.Listen)
 }
@@ -35,10 +38,12 @@ type server struct {
 	Options
 	stats *stats.Stats
 	gate  *access.Gate
+	tls   *tls.Config // nil without
 
 	queue   queue.Queue
-	traces  store.Traces
-	metrics store.Metrics
+	traces  store.Traces  // nil unless the process is a collector or answers queries
+	metrics store.Metrics // nil unless it is an aggregator or answers queries
+	cluster cluster
 	closers []func() error // called in reverse
 
 	listeners listeners
@@ -55,25 +60,28 @@ const (
 
 // Run serves until ctx ends. It then finishes the requests in progress, stores all that it has acknowledged, and returns.
 func Run(ctx context.Context, options Options) (err error) {
-	if err := errors.Join(options.Config.Validate(), aggregator.CheckPromoted(options.Config.Metrics.Promote)); err != nil {
-		return err
-	}
 	if options.FS == nil {
 		options.FS = vfs.Default
 	}
-	s := &server{Options: options, stats: stats.New(), gate: &access.Gate{}, readRoutes: http.NewServeMux()}
+	s := &server{Options: options, stats: stats.New(), readRoutes: http.NewServeMux()}
 	defer func() { err = errors.Join(err, s.close()) }()
 	// The folder comes before the ports: a second server on both should hear of the folder.
-	for _, step := range []func() error{s.openStorage, s.listen} {
+	for _, step := range []func() error{s.validate, s.openGate, s.checkAddresses, s.openStorage, s.listen} {
 		if err := step(); err != nil {
 			return err
 		}
 	}
 
+	if err := s.connect(ctx); ctx.Err() != nil {
+		return nil
+	} else if err != nil {
+		return err
+	}
+
 	workCtx, stopWork := context.WithCancel(context.WithoutCancel(ctx))
 	defer stopWork()
 	work, workCtx := errgroup.WithContext(workCtx)
-	for _, run := range []func(context.Context) error{s.runCollector, s.runAggregator, s.runRetention} {
+	for _, run := range []func(context.Context) error{s.runCollector, s.runAggregator, s.runRetention, s.runIntake, s.watchCluster} {
 		work.Go(func() error { return run(workCtx) })
 	}
 
@@ -84,11 +92,16 @@ func Run(ctx context.Context, options Options) (err error) {
 
 	drainCtx, stopDraining := context.WithTimeout(workCtx, drainGrace)
 	defer stopDraining()
-	if queue.Drain(drainCtx, s.queue) != nil && workCtx.Err() == nil {
+	// A backlog in Kafka is left to the other members.
+	if s.cluster.kafka == nil && queue.Drain(drainCtx, s.queue) != nil && workCtx.Err() == nil {
 		s.Log.Warn("stopping with a backlog, which the next start will finish")
 	}
 	stopWork()
 	return errors.Join(err, s.await(work))
+}
+
+func (s *server) validate() error {
+	return errors.Join(s.Config.Validate(), aggregator.CheckPromoted(s.Config.Metrics.Promote))
 }
 
 // await gives up on consumers that are stuck, as on a full disk. Their stores are then left open.
@@ -115,12 +128,18 @@ func (s *server) close() error {
 }
 
 func (s *server) runCollector(ctx context.Context) error {
+	if !s.Config.Has(config.RoleCollector) {
+		return nil
+	}
 	return collector.Run(ctx, collector.Options{
 		Queue: s.queue, Store: s.traces, KeepAll: s.Config.Sample == config.SampleAll, Sampling: s.Config.Sampling, Stats: s.stats,
 	})
 }
 
 func (s *server) runAggregator(ctx context.Context) error {
+	if !s.Config.Has(config.RoleAggregator) {
+		return nil
+	}
 	return aggregator.Run(ctx, aggregator.Options{Queue: s.queue, Store: s.metrics, Settings: s.Config.Metrics, Stats: s.stats})
 }
 
@@ -129,10 +148,20 @@ const expireEvery = 5 * time.Second
 
 func (s *server) runRetention(ctx context.Context) error {
 	ticker := time.NewTicker(expireEvery)
+	if !usesDataFolder(&s.Config) {
+		ticker.Reset(10 * time.Minute)
+	}
 	defer ticker.Stop()
 	for {
 		now := time.Now()
-		if err := errors.Join(s.metrics.Expire(ctx, now), s.traces.Expire(ctx, now)); err != nil && ctx.Err() == nil {
+		var err error
+		if s.Config.Has(config.RoleAggregator) {
+			err = s.metrics.Expire(ctx, now)
+		}
+		if s.Config.Has(config.RoleCollector) {
+			err = errors.Join(err, s.traces.Expire(ctx, now))
+		}
+		if err != nil && ctx.Err() == nil {
 			s.Log.Error("old data could not be deleted", "error", err)
 		}
 		select {

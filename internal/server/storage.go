@@ -17,17 +17,30 @@ const (
 	maxReserve    = 256 << 20
 )
 
-// openStorage opens the three seams.
+// openStorage opens those of the three seams that are embedded.
 func (s *server) openStorage() error {
+	c := &s.Config
+	if !usesDataFolder(c) {
+		return nil
+	}
 	if err := s.lockDataFolder(); err != nil {
 		return err
 	}
-	metrics, err := s.openLocalMetrics()
-	if err != nil {
-		return err
+	metricBytes := func() int64 { return 0 }
+	if needsMetrics(c) && !usesInflux(c) {
+		metrics, err := s.openLocalMetrics()
+		if err != nil {
+			return err
+		}
+		metricBytes = metrics.Bytes
 	}
-	if err := s.openLocalTraces(metrics.Bytes); err != nil {
-		return err
+	if needsTraces(c) && !usesElastic(c) {
+		if err := s.openLocalTraces(metricBytes); err != nil {
+			return err
+		}
+	}
+	if usesKafka(c) {
+		return nil
 	}
 	return s.openLocalQueue()
 }

@@ -1,0 +1,41 @@
+package kafka
+
+import (
+	"reflect"
+	"testing"
+	"time"
+
+	"github.com/IBM/sarama"
+
+	"github.com/vagus/vagus/internal/queue"
+)
+
+// Every later release must read these.
+func TestVersion1IsRead(t *testing.T) {
+	var e entry
+	for name, value := range map[string]string{
+		"vagus-version": "1", "vagus-kind": "1", "vagus-tenant": "acme", "vagus-source": "1",
+		"vagus-arrival": "1700000000123", "vagus-hash": "01000000000000000000000000000002",
+	} {
+		e.headers = append(e.headers, &sarama.RecordHeader{Key: []byte(name), Value: []byte(value)})
+	}
+	var got queue.Record
+	want := queue.Record{Kind: queue.KindSpans, Tenant: "acme", Source: queue.Import, Arrival: time.UnixMilli(1700000000123), Hash: queue.Hash{1, 15: 2}}
+	if err := e.decode(&got); err != nil || !reflect.DeepEqual(got, want) {
+		t.Errorf("got %+v, error %v", got, err)
+	}
+	if got := readPosition(5, `{"v":1,"done":9,"lineage":"18446744073709551615","seen":3}`); got != (position{5, 1, 9, 1<<64 - 1, 3}) {
+		t.Errorf("got %+v", got)
+	}
+	if got := readPosition(5, "reset by hand"); got != (position{Resume: 5, Done: 5}) {
+		t.Errorf("got %+v", got)
+	}
+}
+
+func TestReplicationIsThreeWhereThereAreBrokersEnough(t *testing.T) {
+	for _, c := range [][4]int{{0, 1, 1, 1}, {0, 2, 2, 1}, {0, 3, 3, 2}, {0, 9, 3, 2}, {5, 9, 5, 2}} {
+		if replicas, inSync := replication(c[0], c[1]); replicas != c[2] || inSync != c[3] {
+			t.Errorf("setting %d with %d brokers gives %d and %d", c[0], c[1], replicas, inSync)
+		}
+	}
+}

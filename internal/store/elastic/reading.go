@@ -1,0 +1,231 @@
+package elastic
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"iter"
+	"math"
+	"strconv"
+	"time"
+
+	"github.com/elastic/go-elasticsearch/v8/esapi"
+
+	"github.com/vagus/vagus/internal/otlp"
+	"github.com/vagus/vagus/internal/sampling"
+	"github.com/vagus/vagus/internal/store"
+)
+
+// A search fetches few traces at first, as most callers want twenty, and more as it goes on.
+const (
+	firstPage   = 24
+	largestPage = 256
+	piecesPage  = 1000
+)
+
+type hit struct {
+	Source source `json:"_source"`
+	Sort   []json.RawMessage
+}
+
+func (h *hit) sortNumber(i int) int64 {
+	n, _ := strconv.ParseInt(string(h.Sort[i]), 10, 64) // the field is a date or a long
+	return n
+}
+
+func (h *hit) sortTrace(i int) (id otlp.TraceID, err error) {
+	text, err := strconv.Unquote(string(h.Sort[i]))
+	if err != nil {
+		return id, err
+	}
+	return otlp.ParseTraceID(text)
+}
+
+// search fails rather than answer from only some of the shards.
+func (s *Store) search(ctx context.Context, indexes []string, body object) ([]hit, error) {
+	body["track_total_hits"] = false
+	reply, err := call[struct {
+		Shards struct{ Total, Successful int } `json:"_shards"`
+		Hits   struct{ Hits []hit }
+	}](ctx, s, esapi.SearchRequest{Index: indexes, Body: encode(body), AllowPartialSearchResults: new(false)})
+	if err == nil && reply.Shards.Successful < reply.Shards.Total {
+		err = s.named(errors.New("some shards did not answer"))
+	}
+	return reply.Hits.Hits, err
+}
+
+// pages runs a sorted query to its end, past the server's limit of 10,000 hits. Each page is twice the last, up to largest.
+func (s *Store) pages(ctx context.Context, indexes []string, body object, size, largest int) iter.Seq2[[]hit, error] {
+	return func(yield func([]hit, error) bool) {
+		for ; ; size = min(2*size, largest) {
+			body["size"] = size
+			hits, err := s.search(ctx, indexes, body)
+			if !yield(hits, err) || len(hits) < size {
+				return
+			}
+			body["search_after"] = hits[len(hits)-1].Sort
+		}
+	}
+}
+
+func is[T string | int32](field string, value T) object { return object{"term": object{field: value}} }
+func oneOf(field string, values ...string) object       { return object{"terms": object{field: values}} }
+func between(field string, bounds object) object        { return object{"range": object{field: bounds}} }
+func allOf(clauses ...object) object                    { return object{"bool": object{"filter": clauses}} }
+
+func (s *Store) indexesOf(tenant string) []string { return []string{s.tenantPrefix(tenant) + "*"} }
+
+// traces assembles those of the traces that have a piece.
+func (s *Store) traces(ctx context.Context, tenant string, ids []otlp.TraceID) (map[otlp.TraceID]*store.Trace, error) {
+	names := make([]string, len(ids))
+	for i, id := range ids {
+		names[i] = id.String()
+	}
+	found := make(map[otlp.TraceID]*store.Trace, len(ids))
+	query := object{"query": oneOf("trace_id", names...), "_source": []string{"verdict", "data"}, "sort": []string{"piece"}}
+	for hits, err := range s.pages(ctx, s.indexesOf(tenant), query, min(64*len(ids), piecesPage), piecesPage) {
+		if err != nil {
+			return nil, err
+		}
+		for i := range hits {
+			spans, err := s.unpack(hits[i].Source.Data)
+			if err != nil || len(spans) == 0 {
+				return nil, s.named(errors.Join(fmt.Errorf("piece %s cannot be read", hits[i].Sort[0]), err))
+			}
+			addPiece(found, hits[i].Source.verdict(), spans)
+		}
+	}
+	return found, nil
+}
+
+func addPiece(found map[otlp.TraceID]*store.Trace, verdict sampling.Verdict, spans []otlp.Span) {
+	id := spans[0].TraceID
+	trace := found[id]
+	if trace == nil {
+		trace = &store.Trace{ID: id}
+		found[id] = trace
+	}
+	if room := store.MaxTraceSpans - len(trace.Spans); len(spans) > room {
+		spans, trace.Truncated = spans[:room], true
+	}
+	if trace.Verdict = trace.Verdict.Merge(verdict); trace.Spans == nil {
+		trace.Spans = spans
+	} else {
+		trace.Spans = append(trace.Spans, spans...)
+	}
+}
+
+// Trace implements store.Traces.
+func (s *Store) Trace(ctx context.Context, tenant string, id otlp.TraceID) (*store.Trace, error) {
+	found, err := s.traces(ctx, tenant, []otlp.TraceID{id})
+	if err == nil && found[id] == nil {
+		err = store.ErrNotFound
+	}
+	return found[id], err
+}
+
+// Search implements store.Traces. Pieces that tie in its order are of one trace, so paging loses none.
+func (s *Store) Search(ctx context.Context, tenant string, filter store.Filter) iter.Seq2[*store.Trace, error] {
+	return func(yield func(*store.Trace, error) bool) {
+		query := object{"query": narrow(filter), "stored_fields": "_none_", "sort": []object{{"@timestamp": "desc"}, {"trace_id": "desc"}}}
+		met := map[otlp.TraceID]bool{}
+		for hits, err := range s.pages(ctx, s.indexesOf(tenant), query, firstPage, largestPage) {
+			var ids []otlp.TraceID
+			for i := 0; err == nil && i < len(hits); i++ {
+				var id otlp.TraceID
+				if id, err = hits[i].sortTrace(1); !met[id] {
+					met[id], ids = true, append(ids, id)
+				}
+			}
+			var found map[otlp.TraceID]*store.Trace
+			if err == nil && len(ids) > 0 {
+				found, err = s.traces(ctx, tenant, ids)
+			}
+			if err != nil {
+				yield(nil, err)
+				return
+			}
+			for _, id := range ids {
+				if found[id] != nil && !yield(found[id], nil) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// narrow matches every piece that has a span which passes the filter.
+func narrow(filter store.Filter) object {
+	clauses := []object{}
+	if !filter.Start.IsZero() {
+		clauses = append(clauses, between("last_start", object{"gte": max(filter.Start.UnixMilli(), 0)}))
+	}
+	if !filter.End.IsZero() {
+		clauses = append(clauses, between("@timestamp", object{"lte": max(filter.End.UnixMilli(), 0)}))
+	}
+	var alternatives []object
+	for _, f := range filter.AnyOf {
+		alternatives = append(alternatives, narrowBySpan(f))
+	}
+	if alternatives != nil {
+		clauses = append(clauses, object{"bool": object{"should": alternatives, "minimum_should_match": 1}})
+	}
+	return allOf(clauses...)
+}
+
+func narrowBySpan(f store.SpanFilter) object {
+	clauses := []object{}
+	switch {
+	case f.Service != "" && f.Error:
+		clauses = append(clauses, is("error_services", term(f.Service)))
+	case f.Service != "":
+		clauses = append(clauses, is("services", term(f.Service)))
+	case f.Error:
+		clauses = append(clauses, is("status", "error"))
+	}
+	if f.Name != "" {
+		clauses = append(clauses, is("operations", term(f.Name)))
+	}
+	if f.MinDuration > 0 && f.Service != "" {
+		clauses = append(clauses, between("service_longest", object{
+			"gte": serviceDuration(f.Service, f.MinDuration), "lte": serviceDuration(f.Service, math.MaxInt64),
+		}))
+	} else if f.MinDuration > 0 {
+		clauses = append(clauses, between("longest_us", object{"gte": f.MinDuration.Microseconds()}))
+	}
+	for _, a := range f.Attributes {
+		terms := []string{}
+		for _, key := range a.Keys {
+			terms = append(terms, term(key+"="+a.Text))
+		}
+		clauses = append(clauses, oneOf("attributes", terms...))
+	}
+	return allOf(clauses...)
+}
+
+// Kept implements store.Traces.
+func (s *Store) Kept(ctx context.Context, partition int32, since time.Time) iter.Seq2[store.KeptTrace, error] {
+	return func(yield func(store.KeptTrace, error) bool) {
+		query := object{
+			"query": object{"bool": object{
+				"filter":   []object{is("partition", partition), between("arrival", object{"gte": max(since.Unix()*1000, 0)})},
+				"must_not": oneOf("kept_for", sampling.All.String(), sampling.Imported.String()),
+			}},
+			"_source": []string{"tenant", "trace_id", "verdict"}, "sort": []string{"arrival", "piece"},
+		}
+		for hits, err := range s.pages(ctx, s.allIndexes(), query, 5*piecesPage, 5*piecesPage) {
+			for i := 0; err == nil && i < len(hits); i++ {
+				source := &hits[i].Source
+				kept := store.KeptTrace{Tenant: source.Tenant, Verdict: source.verdict(), Arrival: time.Unix(hits[i].sortNumber(0)/1000, 0)}
+				if kept.ID, err = otlp.ParseTraceID(source.TraceID); err == nil && !yield(kept, nil) {
+					return
+				}
+			}
+			if err != nil {
+				yield(store.KeptTrace{}, err)
+				return
+			}
+		}
+	}
+}
