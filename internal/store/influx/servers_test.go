@@ -28,6 +28,7 @@ import (
 )
 
 // fresh names a bucket of the test's own, on the InfluxDB of deploy/local/servers unless another is named.
+// The tests run one at a time, as a DELETE fails while any database is being dropped.
 func fresh(t *testing.T) Options {
 	options := Options{Retention: storetest.MetricRetention, Stats: stats.New(), Settings: config.InfluxDB{
 		URL: cmp.Or(os.Getenv("TEST_INFLUXDB"), "http://127.0.0.1:8086"), Bucket: "test-" + rand.Text()[:8],
@@ -55,7 +56,6 @@ func open(t *testing.T, options Options) *Store {
 func TestConformance(t *testing.T) {
 	for _, c := range storetest.MetricCases() {
 		t.Run(c.Name, func(t *testing.T) {
-			t.Parallel()
 			options := fresh(t)
 			c.Run(t, func() store.Metrics { return open(t, options) })
 		})
@@ -97,7 +97,6 @@ func revisions(t *testing.T, s *Store, row store.Row) (found []int64) {
 }
 
 func TestPlainFieldsCoverTheWholeFleet(t *testing.T) {
-	t.Parallel()
 	s, start := open(t, fresh(t)), time.Now().Truncate(rollup.Window)
 	for _, row := range []store.Row{
 		spanRow(start, 1, "ok", "v1", 10), spanRow(start, 1, "error", "v1", 1000), spanRow(start, 1, "ok", "v2", 40, 50, 60, 70, 80, 90),
@@ -116,7 +115,6 @@ func TestPlainFieldsCoverTheWholeFleet(t *testing.T) {
 }
 
 func TestTwoWritersAndALateFlushKeepTheHighestTotal(t *testing.T) {
-	t.Parallel()
 	options, start := fresh(t), time.Now().Truncate(rollup.Window)
 	deposed, owner := open(t, options), open(t, options)
 	for _, step := range []struct {
@@ -134,7 +132,6 @@ func TestTwoWritersAndALateFlushKeepTheHighestTotal(t *testing.T) {
 }
 
 func TestAnOldFileExpiresByItsArrival(t *testing.T) {
-	t.Parallel()
 	s := open(t, fresh(t))
 	row := spanRow(time.Unix(1_500_000_000, 0), 1, "ok", "v1", 1)
 	must(0, s.Write(t.Context(), "acme", []store.Row{row}))
@@ -148,7 +145,6 @@ func TestAnOldFileExpiresByItsArrival(t *testing.T) {
 }
 
 func TestABucketsOwnRetentionIsReportedAndStopsNoWrite(t *testing.T) {
-	t.Parallel()
 	options := fresh(t)
 	s := must(connect(t.Context(), options))
 	defer s.Close()
@@ -181,7 +177,6 @@ func faults(findings []remote.Finding) (text string) {
 
 // A second InfluxDB starts in a moment, so this one has real users.
 func TestPasswordsAndPermissions(t *testing.T) {
-	t.Parallel()
 	dir := t.TempDir()
 	listener := must(net.Listen("tcp", "127.0.0.1:0"))
 	address := listener.Addr().String()
