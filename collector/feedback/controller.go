@@ -21,7 +21,6 @@ const (
 	maxInstances    = 20_000
 	maxEnvironments = 100
 	maxMeters       = 100_000
-	maxNameBytes    = 512
 
 	// A report that took longer to come, or came longer ago, says nothing about now.
 	maxTransit  = 2 * time.Second
@@ -70,8 +69,8 @@ func CheckReport(report *steer.Report) error {
 	switch {
 	case report.ID == "" || report.Service == "":
 		return errors.New("a report needs an id and a service")
-	case max(len(report.ID), len(report.Service), len(report.Environment), len(report.Zone), len(report.Version)) > maxNameBytes:
-		return fmt.Errorf("a name is longer than %d bytes", maxNameBytes)
+	case max(len(report.ID), len(report.Service), len(report.Environment), len(report.Zone), len(report.Version)) > steer.MaxNameBytes:
+		return fmt.Errorf("a name is longer than %d bytes", steer.MaxNameBytes)
 	case report.Seconds < 0:
 		return errors.New("seconds must not be negative")
 	case len(report.Flows) > steer.MaxFlows || len(report.Latencies) > steer.MaxFlows:
@@ -83,8 +82,8 @@ func CheckReport(report *steer.Report) error {
 		if slices.Min(numbers) < 0 || slices.Max(numbers) > 1e12 || !f.Priority.Valid() {
 			return fmt.Errorf("flow %d: a count or the priority is out of range", i+1)
 		}
-		if max(len(f.Peer), len(f.Door), len(f.PeerService), len(f.Example)) > maxNameBytes {
-			return fmt.Errorf("flow %d: a name is longer than %d bytes", i+1, maxNameBytes)
+		if max(len(f.Peer), len(f.Door), len(f.PeerService), len(f.Example)) > steer.MaxNameBytes {
+			return fmt.Errorf("flow %d: a name is longer than %d bytes", i+1, steer.MaxNameBytes)
 		}
 	}
 	for _, buckets := range report.Latencies {

@@ -32,7 +32,7 @@ type DependencyConfig struct {
 
 // Dependency guards the calls to one peer. Any of its guards may be nil.
 type Dependency struct {
-	target
+	Target
 	Config  DependencyConfig
 	Limiter *limit.Adaptive
 	Breaker *breaker.Breaker
@@ -169,7 +169,7 @@ func (c *Call) Begin(ctx context.Context, d *Dependency, now time.Duration) (obj
 		objection = c.consult(ctx, policy, inFlight)
 	}
 	if objection != nil {
-		d.countRefusal(objection.Reason, policy.enforce)
+		d.countRefusal(c.Mark, objection.Reason, policy.enforce)
 		if policy.enforce {
 			c.meter.arrive(door, 0, objection)
 			c.breaker.Done(guard.Canceled)
@@ -246,7 +246,7 @@ func (c *Call) End(outcome guard.Outcome, refusal *guard.Refusal, now time.Durat
 			d.unreported.Add(took)
 		}
 	}
-	d.countEnd(outcome, took)
+	d.countEnd(c.Mark, outcome, took)
 	c.meter.end(outcome, took, took, c.Trace)
 	c.leave(outcome, refusal, now)
 }

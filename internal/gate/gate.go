@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"net"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -98,13 +99,14 @@ func New(cfg Config) (*Gate, error) {
 		return nil, err
 	}
 	g.otherRoute = g.newRoute(Other)
-	g.otherDependency = &Dependency{target: target{Name: Other}, gate: g} // unrelated hosts must share no guard
+	// Unrelated hosts must share no guard, and any of them may be a third party.
+	g.otherDependency = &Dependency{Target: Target{Name: Other}, gate: g, Config: DependencyConfig{ThirdParty: true}}
 	return g, nil
 }
 
 // Route returns the state of the named route.
 func (g *Gate) Route(name string) *Route {
-	if name != "" && name != Other {
+	if name != "" && name != Other && len(name) <= steer.MaxNameBytes {
 		if route, ok := g.routes.GetOrAdd(name, func() *Route { return g.newRoute(name) }); ok {
 			return route
 		}
@@ -114,18 +116,29 @@ func (g *Gate) Route(name string) *Route {
 
 // Dependency returns the guards of the named dependency.
 func (g *Gate) Dependency(name string) *Dependency {
+	if name == "" || len(name) > steer.MaxNameBytes/2 {
+		return g.otherDependency
+	}
 	dependency, ok := g.dependencies.GetOrAdd(name, func() *Dependency {
-		cfg, ok := g.cfg.Dependencies[name]
-		if !ok {
-			cfg = g.cfg.Dependencies[""]
-		}
-		dependency, _ := g.newDependency(name, cfg) // New has checked every config
+		dependency, _ := g.newDependency(name, g.configOf(name)) // New has checked every config
 		return dependency
 	})
 	if !ok {
 		return g.otherDependency
 	}
 	return dependency
+}
+
+// configOf returns the settings for a dependency's name, else for its host, else for all.
+func (g *Gate) configOf(name string) DependencyConfig {
+	if cfg, ok := g.cfg.Dependencies[name]; ok {
+		return cfg
+	}
+	host, _, _ := net.SplitHostPort(name) // the host of anything else is ""
+	if cfg, ok := g.cfg.Dependencies[host]; ok {
+		return cfg
+	}
+	return g.cfg.Dependencies[""]
 }
 
 // Routes iterates over the routes seen so far.

@@ -13,13 +13,13 @@ import (
 
 // Route is the state of one route that the process serves.
 type Route struct {
-	target
+	Target
 	gate     *Gate
 	priority guard.Priority
 }
 
 func (g *Gate) newRoute(name string) *Route {
-	return &Route{target: target{Name: name, id: steer.IDOf(g.cfg.Instance.Service, name)}, gate: g, priority: g.cfg.Priorities[name]}
+	return &Route{Target: Target{Name: name, id: steer.IDOf(g.cfg.Instance.Service, name)}, gate: g, priority: g.cfg.Priorities[name]}
 }
 
 func (r *Route) policy() *settings { return r.current(r.gate, r.Name, "") }
@@ -95,7 +95,7 @@ func (r *Request) Admit(ctx context.Context, now time.Duration) (objection *guar
 		r.permit, objection = acquire(ctx, g.Limiter, policy.enforce && g.cfg.Limit.Queue.Size > 0, rank, &r.start, g.Clock)
 	}
 	if objection != nil {
-		route.countRefusal(objection.Reason, policy.enforce)
+		route.countRefusal(r.Mark, objection.Reason, policy.enforce)
 		if policy.enforce {
 			route.InFlight.Add(-1)
 			r.meter.arrive(r.door, r.via, objection)
@@ -140,10 +140,15 @@ func refusalOf(err error) *guard.Refusal {
 	return refuse(guard.Expired)
 }
 
-// Detach gives up the request's slot, as it has become a stream that may last for hours.
-func (r *Request) Detach(now time.Duration) {
+// Detach gives up the request's slot, as it is a stream that may last for hours.
+// If it has answered, its time so far counts as its latency.
+func (r *Request) Detach(answered bool, now time.Duration) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if !answered && r.guarded && r.calls == 0 {
+		r.permit.Suspend() // for good
+		r.permit = limit.Permit{}
+	}
 	r.release(guard.Success, now)
 }
 
@@ -155,7 +160,7 @@ func (r *Request) Finish(outcome guard.Outcome, now time.Duration) (cause *guard
 	if outcome == guard.Failure && r.refusedBelow != nil {
 		outcome, cause = guard.Refused, r.refusedBelow
 	}
-	r.route.countEnd(outcome, now-r.start)
+	r.route.countEnd(r.Mark, outcome, now-r.start)
 	r.release(outcome, now)
 	return cause
 }

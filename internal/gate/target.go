@@ -15,8 +15,8 @@ import (
 	"github.com/vagus/vagus/sdk/guard"
 )
 
-// target is what a route and a dependency have in common: totals and policy.
-type target struct {
+// Target is what a route and a dependency have in common: totals and policy.
+type Target struct {
 	Name     string
 	Latency  latency.Histogram
 	Nanos    atomic.Int64
@@ -37,13 +37,17 @@ type Verdict struct {
 }
 
 // Refusals returns the totals so far.
-func (t *target) Refusals() map[Verdict]int64 {
+func (t *Target) Refusals() map[Verdict]int64 {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return maps.Clone(t.refusals)
 }
 
-func (t *target) countRefusal(reason guard.Reason, enforced bool) {
+// countRefusal and countEnd leave load tests out, as the totals feed real dashboards.
+func (t *Target) countRefusal(mark steer.Mark, reason guard.Reason, enforced bool) {
+	if mark.Priority == guard.LoadTest {
+		return
+	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.refusals == nil {
@@ -52,7 +56,10 @@ func (t *target) countRefusal(reason guard.Reason, enforced bool) {
 	t.refusals[Verdict{reason, enforced}]++
 }
 
-func (t *target) countEnd(outcome guard.Outcome, took time.Duration) {
+func (t *Target) countEnd(mark steer.Mark, outcome guard.Outcome, took time.Duration) {
+	if mark.Priority == guard.LoadTest {
+		return
+	}
 	t.Latency.Add(took)
 	t.Nanos.Add(int64(took))
 	t.Outcomes[outcome].Add(1)
@@ -68,7 +75,7 @@ type settings struct {
 }
 
 // current returns the target's settings, resolving them again if the rules have changed.
-func (t *target) current(g *Gate, route, dependency string) *settings {
+func (t *Target) current(g *Gate, route, dependency string) *settings {
 	rules := g.rules.Load()
 	if s := t.settings.Load(); s != nil && s.rules == rules {
 		return s

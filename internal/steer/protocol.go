@@ -16,6 +16,8 @@ const (
 	LeaseLife = 5 * time.Second
 	// MaxFlows is the most flows that an instance keeps, and a report may have.
 	MaxFlows = 2000
+	// MaxNameBytes is the longest name that a report may have.
+	MaxNameBytes = 512
 
 	// ReportPath takes a Report and answers with Advice.
 	ReportPath = "/api/v1/feedback/report"
