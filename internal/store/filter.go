@@ -18,6 +18,17 @@ type Range struct {
 type Filter struct {
 	Range
 	AnyOf []SpanFilter
+	// Sieve is a hint, which a store is free to ignore.
+	Sieve Sieve
+}
+
+// Sieve lets a store drop traces before it has read all of them, and on several cores.
+type Sieve struct {
+	// New, if set, returns a test for one goroutine. The test takes all the spans of a trace,
+	// keeps none, and returns false only if the trace cannot match.
+	New func() func(spans []otlp.Span) bool
+	// Outlines says that the test reads only ids, times, name, kind, status and the service's name.
+	Outlines bool
 }
 
 // SpanFilter passes a span that meets all of its fields. A zero field asks nothing.
@@ -50,7 +61,7 @@ func (f *Filter) Passes(spans []otlp.Span) bool {
 		for j := 0; !passes && j < len(f.AnyOf); j++ {
 			passes = f.AnyOf[j].passes(span)
 		}
-		if start := otlp.Time(span.Start); passes && f.Overlaps(start, start) {
+		if passes && f.Overlaps(otlp.Time(span.Start), otlp.Time(span.Start)) {
 			return true
 		}
 	}

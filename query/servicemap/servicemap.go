@@ -127,7 +127,7 @@ func (m *measure) shares(services map[Node]bool) map[Call]float64 {
 	for call, weight := range m.edges {
 		shares[call] = weight / total
 	}
-	if m.outgoing() && m.peer != "" && m.answered == 0 {
+	if m.outgoing() && m.peer != "" && len(m.edges) == 0 && m.answered <= m.unanswered {
 		to := Node{m.peer, cmp.Or(m.peerKind, External)}
 		host, _, _ := strings.Cut(strings.ReplaceAll(m.peer, ":", "."), ".")
 		for _, name := range [...]string{host, m.peer} {

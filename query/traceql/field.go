@@ -1,6 +1,7 @@
 package traceql
 
 import (
+	"strings"
 	"time"
 
 	"github.com/vagus/vagus/internal/otlp"
@@ -23,6 +24,11 @@ func (f *field) yields() valueType { return f.typ }
 func (f *field) push(e *evaluator) { e.stack = f.read(e, e.links.Spans[e.span], e.stack) }
 
 const fieldService = "resource." + otlp.KeyService
+
+// inOutline reports whether the field can be read from what store.Sieve calls outlines.
+func (f *field) inOutline() bool {
+	return f.name == fieldService || f.name != "span:statusMessage" && (strings.HasPrefix(f.name, "span:") || strings.HasPrefix(f.name, "trace:"))
+}
 
 // Scopes lists the scopes of attributes.
 func Scopes() []string { return []string{"resource", "span", "event", "link", "instrumentation"} }

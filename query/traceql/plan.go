@@ -22,6 +22,19 @@ func (q *Query) Filter(within store.Range) store.Filter {
 	return store.Filter{Range: within, AnyOf: narrowest(needs(q.root))}
 }
 
+// filterSuffices reports whether nearly every trace that passes the Filter matches, so that sifting would only add work.
+func (q *Query) filterSuffices() bool {
+	var covered func(c condition) bool
+	covered = func(c condition) bool {
+		if l, ok := c.(*logic); ok {
+			return covered(l.left) && covered(l.right)
+		}
+		return c == nil || choiceOf(c) != nil
+	}
+	only, ok := q.root[0].(*selector)
+	return ok && len(q.root) == 1 && covered(only.condition)
+}
+
 // needs returns choices that each pass some span in the range, in any trace that the stage matches.
 func needs(s stage) []choice {
 	switch s := s.(type) {

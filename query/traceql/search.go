@@ -37,7 +37,26 @@ func (q *Query) Each(ctx context.Context, reader *traces.Reader, tenant string, 
 			return reader.ScanOne(ctx, tenant, id, judge)
 		}
 	}
-	return reader.Scan(ctx, tenant, q.Filter(within), judge)
+	ctx, cancel := context.WithTimeoutCause(ctx, traces.ScanTime, traces.ErrCutShort)
+	defer cancel()
+	filter := q.Filter(within)
+	if !q.filterSuffices() {
+		filter.Sieve = q.sieve(ctx, within)
+	}
+	return reader.Scan(ctx, tenant, filter, judge)
+}
+
+// sieve is the query itself, run on as little of each span as it needs.
+func (q *Query) sieve(ctx context.Context, within store.Range) store.Sieve {
+	outlines := !slices.ContainsFunc(q.fields, func(f *field) bool { return !f.inOutline() })
+	return store.Sieve{Outlines: outlines, New: func() func([]otlp.Span) bool {
+		e := newEvaluator(within)
+		return func(spans []otlp.Span) bool {
+			sets, err := e.run(ctx, q, spans)
+			// Spans that differ may look like copies in outline.
+			return len(sets) > 0 || err != nil || e.links.Repeats
+		}
+	}}
 }
 
 // Limits on a result.

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/prometheus/model/labels"
@@ -127,6 +128,13 @@ func (r *Reader) Scan(ctx context.Context, tenant string, filter store.Filter, v
 		return httpapi.Errorf(http.StatusServiceUnavailable, "too many searches are running: %w", ctx.Err())
 	}
 	visited := false
+	var sifted atomic.Bool
+	if newTest := filter.Sieve.New; newTest != nil {
+		filter.Sieve.New = func() func([]otlp.Span) bool {
+			sifted.Store(true)
+			return newTest()
+		}
+	}
 	for trace, err := range r.traces.Search(ctx, tenant, filter) {
 		if err != nil {
 			err = fmt.Errorf("trace store: %w", err)
@@ -137,7 +145,7 @@ func (r *Reader) Scan(ctx context.Context, tenant string, filter store.Filter, v
 		case err == nil:
 		case errors.Is(err, Stop):
 			return nil
-		case visited && ctx.Err() != nil: // a store that never answered is an error, not a short result
+		case (visited || sifted.Load()) && ctx.Err() != nil: // a store that never answered is an error, not a short result
 			return context.Cause(ctx)
 		default:
 			return err

@@ -100,7 +100,7 @@ func (t *valueTable) add(site *site, attributes otlp.Attributes, observation int
 func explainsNothing(key string) bool {
 	for _, part := range [...]string{
 		"status", "error", "exception", "response", "retry", "resend", "attempt", "duration", "vagus.", "otel.", "telemetry.", "sampler.",
-		"method", "route", "url", "http.target", "db.statement", "db.query", "db.operation", "db.sql", "db.collection", "rpc.service", "code.",
+		"method", "route", "span_name", "url", "http.target", "db.statement", "db.query", "db.operation", "db.sql", "db.collection", "rpc.service", "code.",
 	} {
 		if strings.Contains(key, part) {
 			return true

@@ -12,17 +12,23 @@ import (
 	"github.com/vagus/vagus/internal/store/local/block"
 )
 
-// Search implements store.Traces.
+// Search implements store.Traces. It sees the blocks that there were when it began.
 func (t *Traces) Search(ctx context.Context, tenant string, filter store.Filter) iter.Seq2[*store.Trace, error] {
 	return func(yield func(*store.Trace, error) bool) {
-		s := &search{Traces: t, tenant: tenant, filter: filter, yielded: map[otlp.TraceID]bool{}, found: map[termInGroup]*groupPages{}}
+		s := &search{cursor: cursor{Traces: t, tenant: tenant}, filter: filter, found: map[termInGroup]*groupPages{}}
+		defer s.close()
+		yielded := map[otlp.TraceID]bool{}
 		for id, err := range s.candidates(ctx) {
-			if err == nil && s.yielded[id] {
+			if err == nil && yielded[id] {
 				continue
 			}
 			var trace *store.Trace
-			if s.yielded[id] = true; err == nil {
+			switch yielded[id] = true; {
+			case err != nil:
+			case s.buffered[id]:
 				trace, err = t.Trace(ctx, tenant, id)
+			default:
+				trace, err = s.trace(ctx, id, nil)
 			}
 			if errors.Is(err, store.ErrNotFound) {
 				continue // it has just expired
@@ -35,11 +41,12 @@ func (t *Traces) Search(ctx context.Context, tenant string, filter store.Filter)
 }
 
 type search struct {
-	*Traces
-	tenant  string
-	filter  store.Filter
-	yielded map[otlp.TraceID]bool
-	found   map[termInGroup]*groupPages
+	cursor
+	filter   store.Filter
+	buffered map[otlp.TraceID]bool // the traces that had a piece in a buffer
+	found    map[termInGroup]*groupPages
+	sifters  []*sifter
+	sifted   int // pages so far
 }
 
 type termInGroup struct {
@@ -49,49 +56,63 @@ type termInGroup struct {
 
 type groupPages [blocksPerGroup]block.PageSet
 
-// candidates yields the id of each piece that passes the filter: first those in the buffers, then by block.
+func (s *search) close() {
+	for _, sifter := range s.sifters {
+		if sifter.cursor != &s.cursor {
+			sifter.close()
+		}
+	}
+	s.cursor.close()
+}
+
+// candidates yields the traces that may match, some more than once: first those in the buffers, then by block.
 func (s *search) candidates(ctx context.Context) iter.Seq2[otlp.TraceID, error] {
 	return func(yield func(otlp.TraceID, error) bool) {
-		for _, id := range s.buffered() {
-			if !yield(id, nil) {
-				return
-			}
-		}
-		for _, info := range s.blocksToScan() {
-			pages, err := s.pagesToScan(info)
-			for i := 0; err == nil && i < len(pages); i++ {
-				var ids []otlp.TraceID
-				err = cmp.Or(ctx.Err(), s.scanPage(info, pages[i], s.detail(), func(piece *block.Piece) bool {
-					if s.filter.Passes(piece.Spans) {
-						ids = append(ids, piece.ID)
-					}
-					return true
-				}))
-				for _, id := range ids {
-					if !yield(id, nil) {
-						return
-					}
+		ids := s.searchBuffers()
+		_, s.blocks = s.snapshot() // after the buffers, so that a piece on its way from one to the other is seen
+		var pending []place
+		var err error
+		// A batch doubles while it finds little, so a quick search reads no page in vain and a long one uses every core.
+		for blocks, batch := s.blocksToScan(), 1; ; {
+			for _, id := range ids {
+				if !yield(id, nil) {
+					return
 				}
+			}
+			for ; len(blocks) > 0 && len(pending) < batch && err == nil; blocks = blocks[1:] {
+				var pages []place
+				pages, err = s.pagesToScan(blocks[0])
+				pending = append(pending, pages...)
+			}
+			pages := pending[:min(batch, len(pending))]
+			if err == nil && len(pages) > 0 {
+				ids, err = s.sift(ctx, pages)
 			}
 			if err != nil {
 				yield(otlp.TraceID{}, err)
+			}
+			if err != nil || len(pages) == 0 {
 				return
+			}
+			if pending = pending[len(pages):]; len(ids) < 4 {
+				batch = min(2*batch, largestBatch)
 			}
 		}
 	}
 }
 
-func (s *search) buffered() []otlp.TraceID {
+func (s *search) searchBuffers() []otlp.TraceID {
 	type hit struct {
 		id    otlp.TraceID
 		start uint64
 	}
 	var hits []hit
+	s.buffered = map[otlp.TraceID]bool{}
 	writers, _ := s.snapshot()
 	for _, w := range writers {
 		w.read(s.tenant, func(b *block.Builder) {
 			for piece := range b.Pieces() {
-				if s.filter.Passes(piece.Spans) {
+				if s.buffered[piece.ID] = true; s.filter.Passes(piece.Spans) {
 					hits = append(hits, hit{piece.ID, piece.Spans[0].Start})
 				}
 			}
@@ -105,16 +126,8 @@ func (s *search) buffered() []otlp.TraceID {
 	return ids
 }
 
-func (s *search) detail() block.Detail {
-	if slices.ContainsFunc(s.filter.AnyOf, func(f store.SpanFilter) bool { return len(f.Attributes) > 0 }) {
-		return block.Everything
-	}
-	return block.Outlines
-}
-
 func (s *search) blocksToScan() (chosen []*blockInfo) {
-	_, blocks := s.snapshot()
-	for _, info := range blocks {
+	for _, info := range s.blocks {
 		if info.tenant == s.tenant && s.mayPass(info.Summary) {
 			chosen = append(chosen, info)
 		}
@@ -130,7 +143,7 @@ func (s *search) mayPass(summary block.Summary) bool {
 		}))
 }
 
-func (s *search) pagesToScan(info *blockInfo) (pages []uint8, err error) {
+func (s *search) pagesToScan(info *blockInfo) (pages []place, err error) {
 	indexed, err := s.indexedPages(info.number)
 	if err != nil || indexed == (block.PageSet{}) {
 		return nil, err
@@ -141,7 +154,7 @@ func (s *search) pagesToScan(info *blockInfo) (pages []uint8, err error) {
 	}
 	for page, summary := range dictionary.Pages {
 		if indexed.Has(uint8(page)) && s.mayPass(summary) {
-			pages = append(pages, uint8(page))
+			pages = append(pages, place{info, uint8(page)})
 		}
 	}
 	return pages, nil

@@ -20,7 +20,7 @@ type Traces struct {
 	db           *pebble.DB
 	codec        *block.Codec
 	dictionaries dictionaryCache
-	scanners     sync.Pool // of *block.Scanner
+	spare        sync.Pool // of *block.Page
 
 	// changing lets one block be added, or some deleted, at a time.
 	changing   sync.Mutex
@@ -46,7 +46,7 @@ func OpenTraces(options Options) (*Traces, error) {
 		return nil, err
 	}
 	t := &Traces{options: options, db: db, codec: codec}
-	t.scanners.New = func() any { return new(block.Scanner) }
+	t.spare.New = func() any { return new(block.Page) }
 	if err := t.load(); err != nil {
 		return nil, errors.Join(err, db.Close())
 	}
