@@ -31,7 +31,8 @@ func newServeCommand() *cobra.Command {
 			return err
 		}
 		// The heap is mostly buffers without pointers, so collecting sooner costs little and saves a third of the memory.
-		if os.Getenv("GOGC") == "" {
+		// Kafka's client makes far more garbage, so there it would cost a tenth of the CPU.
+		if os.Getenv("GOGC") == "" && len(settings.Kafka.Brokers) == 0 {
 			debug.SetGCPercent(30)
 		}
 		options := server.Options{Config: settings, Log: slog.New(slog.NewTextHandler(command.ErrOrStderr(), nil))}
