@@ -49,7 +49,7 @@ func newFormats(withB3 bool) (propagation.TextMapPropagator, error) {
 	for name := range strings.SplitSeq(names, ",") {
 		switch strings.TrimSpace(name) {
 		case "tracecontext":
-			formats = append(formats, propagation.TraceContext{})
+			formats = append(formats, traceContext{})
 		case "baggage":
 			formats = append(formats, propagation.Baggage{})
 		case "b3":
@@ -95,7 +95,7 @@ func (s *stamp) on(state trace.TraceState) trace.TraceState {
 		return state
 	case s.text == "":
 		return state.Delete(steer.MarkKey)
-	case state.Len() == 32 && state.Get(steer.MarkKey) == "" && s.mark.Priority != guard.LoadTest:
+	case state.Len() == maxMembers && state.Get(steer.MarkKey) == "" && s.mark.Priority != guard.LoadTest:
 		return state // there is no room, and the mark is not worth another vendor's place
 	}
 	state, _ = state.Insert(steer.MarkKey, s.text) // a mark's text is always valid

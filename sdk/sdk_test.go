@@ -175,3 +175,25 @@ func TestLogHandler(t *testing.T) {
 		t.Errorf("got %s and %v", &out, events)
 	}
 }
+
+func TestTracestateOfLevelTwoIsPassedOn(t *testing.T) {
+	propagator := sdktest.Start(t, sdk.Config{}).Propagator("")
+	for given, want := range map[string]string{"a=1,a=2,b=3": "a=1,b=3", "1a@@b=1, c=2": "c=2,1a@@b=1", "@a=1,c=2": ""} {
+		out := mapOf()
+		propagator.Inject(propagator.Extract(t.Context(), mapOf("traceparent", parent, "tracestate", given)), out)
+		if out["tracestate"] != want {
+			t.Errorf("%q became %q", given, out["tracestate"])
+		}
+	}
+}
+
+func FuzzHeadersNeverFailARequest(f *testing.F) {
+	f.Add(parent, "vagus=e:ab;p:1;lt:1,x@@y=1", "10")
+	f.Fuzz(func(t *testing.T, traceparent, tracestate, timeout string) {
+		v := sdktest.Start(t, sdk.Config{Internal: true})
+		w := serve(forward(v, "http://next.test/", http.HandlerFunc(nothing)), "GET /", "traceparent", traceparent, "tracestate", tracestate, sdk.HeaderTimeout, timeout)
+		if w.Code != http.StatusOK {
+			t.Errorf("got %d", w.Code)
+		}
+	})
+}
