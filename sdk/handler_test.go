@@ -68,15 +68,13 @@ func TestGuardsWatchUntilTurnedOn(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			v, mux := sdktest.Start(t, sdk.Config{Guard: enforce, Limit: limit.AdaptiveConfig{Max: 1}}), http.NewServeMux()
 			mux.HandleFunc("/", func(http.ResponseWriter, *http.Request) { time.Sleep(time.Second) })
+			mux.HandleFunc("/healthz", nothing)
 			h := v.Handler(mux)
 			go serve(h, "GET /")
 			synctest.Wait()
 			if probe := serve(h, "GET /healthz"); probe.Code != http.StatusOK {
 				t.Errorf("the probe got %d", probe.Code)
 			}
-			go serve(h, "GET /")
-			synctest.Wait()
-			v.Spans()
 			w := serve(h, "GET /")
 			time.Sleep(time.Second)
 			var marks []string
