@@ -12,6 +12,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 )
@@ -22,6 +23,8 @@ var (
 	//go:embed peers/jaeger.yaml
 	jaegerConfig string
 )
+
+const badgerStore = "{badger: {ephemeral: false, directories: {keys: data/keys, values: data/values}}}"
 
 // contender is a server under test.
 type contender struct {
@@ -50,7 +53,7 @@ type bench struct {
 
 func (b *bench) prepare(ctx context.Context) (contenders []contender, err error) {
 	names := strings.Split(b.contenders, ",")
-	if strings.Contains(b.contenders, "vagus") || strings.Contains(b.contenders, "kill") {
+	if strings.Contains(b.contenders, "vagus") || strings.Contains(b.contenders, "kill") || slices.Contains(names, "search") {
 		if err := build(ctx, ".", "./cmd/vagus", filepath.Join(b.scratch, "vagus")); err != nil {
 			return nil, err
 		}
@@ -58,7 +61,7 @@ func (b *bench) prepare(ctx context.Context) (contenders []contender, err error)
 	for _, name := range names {
 		var c contender
 		switch name {
-		case "kill":
+		case "kill", "search":
 			continue
 		case "vagus":
 			for sample := range strings.SplitSeq(b.samples, ",") {
@@ -74,7 +77,7 @@ func (b *bench) prepare(ctx context.Context) (contenders []contender, err error)
 			c, err = b.peer(ctx, "otelcol", ".", otelcolConfig, "")
 			c.settle = 16 * time.Second // its sampler's wait, then its metrics' interval
 		case "jaeger":
-			c, err = b.jaeger(ctx, "{badger: {ephemeral: false, directories: {keys: data/keys, values: data/values}}}")
+			c, err = b.jaeger(ctx, badgerStore)
 		case "vagus-cluster":
 			c = b.vagusCluster()
 		case "jaeger-opensearch":

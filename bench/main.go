@@ -37,7 +37,7 @@ func main() {
 		log.Fatal(serveFloor(os.Args[2], os.Args[3], os.Args[4]))
 	}
 	var o options
-	flag.StringVar(&o.contenders, "run", "vagus,floor,otelcol,jaeger,kill", "who runs: vagus, floor, otelcol, jaeger, vagus-cluster, jaeger-opensearch; kill is the kill -9 check")
+	flag.StringVar(&o.contenders, "run", "vagus,floor,otelcol,jaeger,kill", "who runs: vagus, floor, otelcol, jaeger, vagus-cluster, jaeger-opensearch; kill is the kill -9 check, and search times reading at ten times -spans")
 	flag.StringVar(&o.workloads, "workload", "seeded,astronomy", "seeded, astronomy or both")
 	flag.StringVar(&o.protocols, "protocol", "http,grpc", "any of http, grpc and json")
 	flag.StringVar(&o.samples, "sample", "all,auto", "Vagus's modes: all, auto or both")
@@ -95,6 +95,9 @@ func run(ctx context.Context, o options) error {
 	}
 	if slices.Contains(strings.Split(o.contenders, ","), "kill") {
 		failures = append(failures, b.killCheck(ctx, workloads[0], protocols[0]))
+	}
+	if slices.Contains(strings.Split(o.contenders, ","), "search") {
+		failures = append(failures, b.searchCheck(ctx))
 	}
 	return errors.Join(failures...)
 }

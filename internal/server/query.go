@@ -9,10 +9,11 @@ import (
 	"github.com/vagus/vagus/query/tempoapi"
 	"github.com/vagus/vagus/query/traceapi"
 	"github.com/vagus/vagus/query/traces"
+	"github.com/vagus/vagus/web"
 )
 
-// addQueryRoutes adds the read side to readRoutes.
-func (s *server) addQueryRoutes() {
+// addQueryRoutes adds the read side to readRoutes, and returns the pages among it.
+func (s *server) addQueryRoutes() *web.Pages {
 	metricReader := metrics.NewReader(s.metrics)
 	traceReader := traces.NewReader(s.traces, s.metrics, traces.Options{
 		SampleAll: s.Config.Sample == config.SampleAll, HeadSampled: s.Config.Metrics.HeadSampled, Backlog: s.collectorBacklog,
@@ -23,4 +24,10 @@ func (s *server) addQueryRoutes() {
 	traceapi.API{Traces: traceReader, Map: serviceMap}.Register(s.readRoutes)
 	jaegerapi.API{Traces: traceReader, Map: serviceMap}.Register(s.readRoutes)
 	tempoapi.API{Traces: traceReader}.Register(s.readRoutes)
+	pages := web.New(web.Options{
+		Traces: traceReader, Metrics: metricReader, Stats: s.stats.Registry,
+		OTLPHTTP: s.listeners.addresses.OTLPHTTP, OTLPGRPC: s.listeners.addresses.OTLPGRPC,
+	})
+	pages.Register(s.readRoutes)
+	return pages
 }

@@ -93,7 +93,7 @@ func (s *sample) failures() []*cause {
 			c.Summary += ", though most requests survive them"
 		}
 		if message != "" && !first.refused {
-			c.Evidence += fmt.Sprintf(" Most often it says %q.", message)
+			c.Evidence += fmt.Sprintf(" Most often it says: %s", message)
 		}
 		causes = append(causes, c)
 	}

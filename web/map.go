@@ -1,0 +1,111 @@
+package web
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/vagus/vagus/query/servicemap"
+)
+
+type mapContent struct {
+	Width, Height float64
+	Nodes         []*mapNode
+	Edges         []*mapEdge
+	// Undrawn are the quietest edges of a large map, which only its table has.
+	Undrawn int
+}
+
+type mapNode struct {
+	servicemap.Node
+	*box
+	Label, Caption, Health, URL string
+}
+
+type mapEdge struct {
+	servicemap.Edge
+	ErrorShare float64
+	Health     string
+	Path       string
+	Stroke     float64
+	Label      *box // nil if it is not drawn
+}
+
+const (
+	nodeWidth, nodeHeight   = 156, 46
+	labelWidth, labelHeight = 84, 30
+)
+
+func (p *Pages) serviceMap(current *page) error {
+	const mostDrawn = 120
+	content := &mapContent{}
+	current.Template, current.Section, current.Title, current.Content = "map", "map", "Map", content
+	if err := p.setPeriod(current); err != nil {
+		return err
+	}
+	ctx, r := current.request.Context(), current.Period
+	drawn, err := servicemap.Reader{Traces: p.Traces, Metrics: p.Metrics}.Map(ctx, current.tenant, r.Shown)
+	if err != nil {
+		return err
+	}
+	signals, err := p.Metrics.Services(ctx, current.tenant, r.Shown)
+	rows := map[string]signalRow{}
+	for _, one := range signals {
+		rows[one.Service] = newSignalRow(one, one.Service, r.Link("service", "name", one.Service), r, nil)
+	}
+	places := map[servicemap.Node]int{}
+	for i, node := range drawn.Nodes {
+		next := &mapNode{Node: node, Label: clip(node.Name, 20), Caption: string(node.Kind)}
+		if row, known := rows[node.Name]; known && node.Kind == servicemap.Service {
+			next.Health, next.URL = row.Health(), row.URL
+			next.Caption = fmt.Sprintf("%s / s · %s", number(row.PerSecond), milliseconds(row.P95Ms))
+		}
+		content.Nodes, places[node] = append(content.Nodes, next), i
+	}
+	slices.SortStableFunc(drawn.Edges, func(a, b servicemap.Edge) int { return cmp.Compare(b.Calls, a.Calls) })
+	var links [][2]int
+	for _, edge := range drawn.Edges {
+		share := float64(edge.Errors) / max(float64(edge.Calls), 1)
+		edge.PerSecond = float64(edge.Calls) / r.seconds()
+		content.Edges = append(content.Edges, &mapEdge{
+			Edge: edge, ErrorShare: share, Health: health(share), Stroke: 1 + 2.5*math.Sqrt(float64(edge.Calls)/float64(max(drawn.Edges[0].Calls, 1))),
+		})
+		if len(links) < mostDrawn {
+			links = append(links, [2]int{places[edge.From], places[edge.To]})
+		}
+	}
+	content.draw(links)
+	return err
+}
+
+// draw places the nodes, and the first edges: one for each link.
+func (c *mapContent) draw(links [][2]int) {
+	g := layOut(len(c.Nodes), links)
+	c.Width, c.Height, c.Undrawn = g.width, g.height, len(c.Edges)-len(links)
+	for i, node := range c.Nodes {
+		node.box = g.nodes[i]
+	}
+	for i, route := range g.routes {
+		var path strings.Builder
+		forward := math.Copysign(1, route[1].X-route[0].X)
+		x, y := route[0].X+forward*nodeWidth/2, route[0].Y
+		fmt.Fprintf(&path, "M%.0f %.0f", x, y)
+		for j, next := range route[1:] {
+			near, far := next.X-forward*next.columnWidth/2, next.X+forward*next.columnWidth/2
+			fmt.Fprintf(&path, "C%.0f %.0f %.0f %.0f %.0f %.0f", (x+near)/2, y, (x+near)/2, next.Y, near, next.Y)
+			if x, y = far, next.Y; j+2 < len(route) {
+				fmt.Fprintf(&path, "H%.0f", far)
+			}
+		}
+		c.Edges[i].Path, c.Edges[i].Label = path.String(), g.labels[i]
+	}
+}
+
+func clip(text string, most int) string {
+	if runes := []rune(text); len(runes) > most {
+		return string(runes[:most-1]) + "…"
+	}
+	return text
+}
