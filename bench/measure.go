@@ -35,7 +35,7 @@ func (b *bench) measure(ctx context.Context, c contender, name, protocol string)
 	if c.cluster != nil && !c.cluster.warm {
 		// The JVMs compile what they run often, so the first pass is thrown away.
 		log.Printf("%s: warming the servers", c.name)
-		if _, err := b.pass(ctx, c, name, protocol, min(b.spans, 200_000)); err != nil {
+		if _, err := b.pass(ctx, c, name, protocol, b.spans); err != nil {
 			return result{}, err
 		}
 		c.cluster.warm = true

@@ -16,6 +16,8 @@ const (
 	// fetchBytes is compressed, so it stands for a few MB. A larger batch still comes whole.
 	fetchBytes = 256 << 10
 	fetchWait  = 500 * time.Millisecond
+	// fetchPause lets records gather for a reader that has caught up, which would otherwise make a request for each.
+	fetchPause = 40 * time.Millisecond
 )
 
 // chunk is the committed records of one fetch.
@@ -25,6 +27,7 @@ type chunk struct {
 	next int64
 	// expired is how many offsets retention deleted before they could be fetched.
 	expired int64
+	atEnd   bool
 	err     error
 }
 
@@ -88,6 +91,7 @@ func committed(block *sarama.FetchResponseBlock, from int64) chunk {
 			}
 		}
 	}
+	c.atEnd = c.next >= block.LastStableOffset
 	return c
 }
 
@@ -158,6 +162,9 @@ func (q *Queue) stream(ctx context.Context, topic string, partition int32, from 
 		}
 		if from = c.next; c.err != nil {
 			return
+		}
+		if c.atEnd {
+			pause(ctx, fetchPause)
 		}
 	}
 }

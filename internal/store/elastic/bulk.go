@@ -66,7 +66,7 @@ func (w *writer) bulk(ctx context.Context, documents []document, refresh string)
 	case tooLarge && len(documents) > 1:
 		return w.bulkHalves(ctx, documents[:len(documents)/2], documents[len(documents)/2:], refresh)
 	case tooLarge && len(documents[0].piece.spans) > 1:
-		halves, err := w.split(documents[0].piece)
+		halves, err := w.split(documents[0].piece, documents[0].index)
 		if err != nil {
 			return slices.Clone(documents), err
 		}
@@ -105,11 +105,11 @@ func (w *writer) bulkHalves(ctx context.Context, first, second []document, refre
 	return w.bulk(ctx, second, refresh)
 }
 
-func (w *writer) split(p *piece) (halves []document, _ error) {
+func (w *writer) split(p *piece, index string) (halves []document, _ error) {
 	for spans := range slices.Chunk(p.spans, (len(p.spans)+1)/2) {
 		half := *p
 		half.spans = spans
-		d, err := w.documents.write(&half, w.partition)
+		d, err := w.documents.write(&half, w.partition, index, w.plain)
 		if err != nil {
 			return nil, err
 		}

@@ -62,7 +62,6 @@ func serviceDuration(service string, d time.Duration) int64 {
 
 // documentWriter turns pieces into documents, and reuses its buffers.
 type documentWriter struct {
-	store   *Store
 	json    jx.Writer
 	encoder otlp.Encoder
 	decoder otlp.Decoder
@@ -86,15 +85,15 @@ type document struct {
 }
 
 // write names the document by its content, so that sending it again creates nothing.
-func (w *documentWriter) write(p *piece, partition int32) (document, error) {
+func (w *documentWriter) write(p *piece, partition int32, index string, packer *packer) (document, error) {
 	request := p.encode(&w.encoder)
 	spans, err := w.decoder.Decode(request)
 	if err != nil {
 		return document{}, err
 	}
-	w.data = w.store.packer.EncodeAll(request, w.data[:0])
+	w.data = packer.EncodeAll(request, w.data[:0])
 	hash := xxh3.Hash(request)
-	d := document{piece: p, index: w.store.index(p.tenant, p.arrival)}
+	d := document{piece: p, index: index}
 
 	j := &w.json
 	j.Reset()
@@ -113,6 +112,9 @@ func (w *documentWriter) write(p *piece, partition int32) (document, error) {
 	w.field("arrival").Int64(p.arrival.UnixMilli())
 	w.field("partition").Int32(partition)
 	w.field("piece").Int64(int64(hash >> 11)) // as many bits as JSON's numbers keep
+	if packer.dictionary != "" {
+		w.field("dictionary").Str(packer.dictionary)
+	}
 	w.field("data").Base64(w.data)
 	j.RawStr("}\n")
 	d.lines = slices.Clone(j.Buf)
@@ -246,20 +248,13 @@ func (w *documentWriter) attributes(spans []otlp.Span) {
 
 // source is what is read back of a document.
 type source struct {
-	Tenant  string
-	TraceID string    `json:"trace_id"`
-	Verdict [3]uint64 // reason, threshold, whole since
-	Data    []byte
+	Tenant     string
+	TraceID    string    `json:"trace_id"`
+	Verdict    [3]uint64 // reason, threshold, whole since
+	Dictionary string
+	Data       []byte
 }
 
 func (s *source) verdict() sampling.Verdict {
 	return sampling.Verdict{Reason: sampling.Reason(s.Verdict[0]), Threshold: sampling.Threshold(s.Verdict[1]), WholeSince: int64(s.Verdict[2])}
-}
-
-func (s *Store) unpack(data []byte) ([]otlp.Span, error) {
-	request, err := s.unpacker.DecodeAll(data, nil)
-	if err != nil {
-		return nil, err
-	}
-	return new(otlp.Decoder).Decode(request)
 }

@@ -42,8 +42,7 @@ type Store struct {
 	connections *http.Transport
 	// transport is used without the stock client, which takes OpenSearch's successes for errors.
 	transport esapi.Transport
-	packer    *zstd.Encoder
-	unpacker  *zstd.Decoder
+	unpackers codecs[zstd.Decoder] // by dictionary
 }
 
 // Open connects, and checks the server's version.
@@ -72,25 +71,18 @@ func newStore(options Options) (s *Store, err error) {
 		}
 		urls = append(urls, parsed)
 	}
-	if s.transport, err = elastictransport.New(elastictransport.Config{
+	s.transport, err = elastictransport.New(elastictransport.Config{
 		URLs: urls, Transport: s.connections, UserAgent: "vagus",
 		Username: settings.Username, Password: string(settings.Password), APIKey: string(settings.APIKey),
 		// A retry goes to the next node.
 		MaxRetries: len(urls), DisableRetry: len(urls) == 1,
-	}); err != nil {
-		return nil, err
-	}
-	if s.packer, err = zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderCRC(false), zstd.WithWindowSize(maxPieceBytes)); err != nil {
-		return nil, err
-	}
-	s.unpacker, err = zstd.NewReader(nil, zstd.WithDecoderMaxMemory(4*queue.MaxValueBytes))
+	})
 	return s, err
 }
 
 // Close needs every call to have returned.
 func (s *Store) Close() error {
 	s.connections.CloseIdleConnections()
-	s.unpacker.Close()
 	return nil
 }
 

@@ -25,6 +25,7 @@ const (
 )
 
 type hit struct {
+	Index  string `json:"_index"`
 	Source source `json:"_source"`
 	Sort   []json.RawMessage
 }
@@ -83,13 +84,13 @@ func (s *Store) traces(ctx context.Context, tenant string, ids []otlp.TraceID) (
 		names[i] = id.String()
 	}
 	found := make(map[otlp.TraceID]*store.Trace, len(ids))
-	query := object{"query": oneOf("trace_id", names...), "_source": []string{"verdict", "data"}, "sort": []string{"piece"}}
+	query := object{"query": oneOf("trace_id", names...), "_source": []string{"verdict", "dictionary", "data"}, "sort": []string{"piece"}}
 	for hits, err := range s.pages(ctx, s.indexesOf(tenant), query, min(64*len(ids), piecesPage), piecesPage) {
 		if err != nil {
 			return nil, err
 		}
 		for i := range hits {
-			spans, err := s.unpack(hits[i].Source.Data)
+			spans, err := s.unpack(ctx, hits[i].Index, &hits[i].Source)
 			if err != nil || len(spans) == 0 {
 				return nil, s.named(errors.Join(fmt.Errorf("piece %s cannot be read", hits[i].Sort[0]), err))
 			}
@@ -157,10 +158,8 @@ func (s *Store) Search(ctx context.Context, tenant string, filter store.Filter) 
 
 // narrow matches every piece that has a span which passes the filter.
 func narrow(filter store.Filter) object {
-	clauses := []object{}
-	if !filter.Start.IsZero() {
-		clauses = append(clauses, between("last_start", object{"gte": max(filter.Start.UnixMilli(), 0)}))
-	}
+	// Even with no start, this leaves out the dictionaries.
+	clauses := []object{between("last_start", object{"gte": max(filter.Start.UnixMilli(), 0)})}
 	if !filter.End.IsZero() {
 		clauses = append(clauses, between("@timestamp", object{"lte": max(filter.End.UnixMilli(), 0)}))
 	}

@@ -85,13 +85,17 @@ func put(t *testing.T, s *Store, arrival time.Time, groups ...[]otlp.Span) {
 	w := must(s.Writer(t.Context(), 3))
 	defer w.Close()
 	for _, spans := range groups {
-		batch := store.Batch{Tenant: "acme", Arrival: arrival}
-		for i := range spans {
-			batch.Spans = append(batch.Spans, store.KeptSpan{Span: &spans[i], Verdict: sampling.Verdict{Reason: sampling.Error}})
-		}
-		w.Add(batch)
-		must(0, w.Sync(t.Context()))
+		add(t, w, arrival, spans)
 	}
+}
+
+func add(t *testing.T, w store.TraceWriter, arrival time.Time, spans []otlp.Span) {
+	batch := store.Batch{Tenant: "acme", Arrival: arrival}
+	for i := range spans {
+		batch.Spans = append(batch.Spans, store.KeptSpan{Span: &spans[i], Verdict: sampling.Verdict{Reason: sampling.Error}})
+	}
+	w.Add(batch)
+	must(0, w.Sync(t.Context()))
 }
 
 func stored(t *testing.T, s *Store) (traces, spans int) {
@@ -112,6 +116,19 @@ func TestAReplayStoresNothingTwice(t *testing.T) {
 	put(t, s, arrival, []otlp.Span{root, a}, []otlp.Span{b})
 	if _, spans := stored(t, s); spans != 3 {
 		t.Errorf("%d spans are stored", spans)
+	}
+}
+
+func TestWritingGoesOnAfterItsIndexWasDeleted(t *testing.T) {
+	t.Parallel()
+	options, now := fresh(t), time.Now()
+	s := open(t, options)
+	w := must(s.Writer(t.Context(), 0))
+	add(t, w, now, roots(1, 100))
+	must(call[struct{}](t.Context(), s, esapi.IndicesDeleteRequest{Index: []string{s.index("acme", now)}}))
+	add(t, w, now, roots(101, 100))
+	if traces, _ := stored(t, open(t, options)); traces != 100 {
+		t.Errorf("%d traces are stored", traces)
 	}
 }
 

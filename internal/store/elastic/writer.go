@@ -1,7 +1,7 @@
 package elastic
 
 import (
-	"cmp"
+	"bytes"
 	"context"
 	"maps"
 	"slices"
@@ -28,12 +28,14 @@ type writer struct {
 	storedUntil time.Time
 	indexes     map[string]bool // known to exist
 	documents   documentWriter
+	plain       *packer
+	packers     codecs[packer] // by index
 
 	encoder otlp.Encoder
 	pieces  []*piece
 	open    map[traceKey]*piece
+	arena   []byte // the block that spans are being copied to
 	bytes   int
-	err     error
 }
 
 type traceKey struct {
@@ -53,25 +55,27 @@ func (s *Store) Writer(ctx context.Context, partition int32) (store.TraceWriter,
 	if err != nil {
 		return nil, err
 	}
-	w := &writer{store: s, partition: partition, indexes: map[string]bool{}, documents: documentWriter{store: s}, open: map[traceKey]*piece{}}
+	w := &writer{store: s, partition: partition, indexes: map[string]bool{}, open: map[traceKey]*piece{}}
+	if w.plain, err = newPacker(nil); err != nil {
+		return nil, err
+	}
 	if len(latest) > 0 {
 		w.storedUntil = time.UnixMilli(latest[0].sortNumber(0) + 1)
 	}
 	return w, nil
 }
 
+// Add keeps only the spans' encodings: decoded, they would take three times the memory.
 func (w *writer) Add(batch store.Batch) {
-	for _, kept := range batch.Spans {
-		w.encoder.Add(kept.Span)
-	}
-	owned := w.encoder.Take()
-	w.bytes += len(owned)
-	rest := batch.Spans
-	// Only the encoding is kept: decoded spans would take twice its memory.
-	w.err = cmp.Or(w.err, w.documents.decoder.Walk(owned, func(s *otlp.Span) error {
-		key := traceKey{batch.Tenant, s.TraceID}
+	var lent, scope *otlp.Scope
+	for _, span := range batch.Spans {
+		if span.Scope != lent {
+			lent, scope = span.Scope, copyScope(span.Scope, lent, scope)
+		}
+		raw := w.copySpan(span.Span)
+		key := traceKey{batch.Tenant, span.TraceID}
 		p := w.open[key]
-		if p == nil || p.bytes+len(s.Raw) > maxPieceBytes {
+		if p == nil || p.bytes+len(raw) > maxPieceBytes {
 			p = &piece{tenant: key.tenant, trace: key.id}
 			w.open[key], w.pieces = p, append(w.pieces, p)
 		}
@@ -79,49 +83,91 @@ func (w *writer) Add(batch store.Batch) {
 			p.arrival = batch.Arrival
 		}
 		p.suspect = p.suspect || batch.Arrival.Before(w.storedUntil)
-		p.verdict, p.offset, rest = p.verdict.Merge(rest[0].Verdict), batch.Offset, rest[1:]
-		p.spans, p.bytes = append(p.spans, encodedSpan{s.Scope, s.Raw}), p.bytes+len(s.Raw)
-		return nil
-	}))
+		p.verdict, p.offset = p.verdict.Merge(span.Verdict), batch.Offset
+		p.spans, p.bytes, w.bytes = append(p.spans, encodedSpan{scope, raw}), p.bytes+len(raw), w.bytes+len(raw)
+	}
+}
+
+// copyScope copies what an otlp.Encoder reads, and shares the resource of the last copy where it is the same.
+func copyScope(scope, last, lastCopy *otlp.Scope) *otlp.Scope {
+	copied := &otlp.Scope{Raw: bytes.Clone(scope.Raw), SchemaURL: bytes.Clone(scope.SchemaURL)}
+	if last != nil && last.Resource == scope.Resource {
+		copied.Resource = lastCopy.Resource
+	} else {
+		copied.Resource = &otlp.Resource{Raw: bytes.Clone(scope.Resource.Raw), SchemaURL: bytes.Clone(scope.Resource.SchemaURL)}
+	}
+	return copied
+}
+
+func (w *writer) copySpan(span *otlp.Span) []byte {
+	raw := span.Raw
+	if raw == nil {
+		decoded, _ := w.documents.decoder.Decode(otlp.Encode([]otlp.Span{*span})) // just encoded, so whole
+		raw = decoded[0].Raw
+	}
+	if cap(w.arena)-len(w.arena) < len(raw) {
+		w.arena = make([]byte, 0, max(len(raw), 256<<10))
+	}
+	w.arena = append(w.arena, raw...)
+	return w.arena[len(w.arena)-len(raw):]
 }
 
 func (w *writer) Full() bool { return w.bytes >= fullBytes }
 
-// Publish shares the index's next refresh with the other writers.
-func (w *writer) Publish(ctx context.Context) error { return w.flush(ctx, "wait_for") }
+// Publish shares the index's next refresh with the other writers, while there is time to wait for it.
+func (w *writer) Publish(ctx context.Context) error { return w.flush(ctx, w.bytes < fullBytes/4) }
 
 // Sync cannot afford that wait, as it is called when the writer is full.
-func (w *writer) Sync(ctx context.Context) error { return w.flush(ctx, "true") }
+func (w *writer) Sync(ctx context.Context) error { return w.flush(ctx, false) }
 
 func (w *writer) Close() {}
 
-func (w *writer) flush(ctx context.Context, refresh string) error {
-	if w.err != nil || len(w.pieces) == 0 {
-		return w.err
-	}
+func (w *writer) flush(ctx context.Context, shareRefresh bool) error {
 	if err := w.leaveOutStored(ctx); err != nil {
 		return err
 	}
-	var documents []document
+	byIndex := map[string][]*piece{}
 	for _, p := range w.pieces {
-		if len(p.spans) == 0 {
-			continue
+		if index := w.store.index(p.tenant, p.arrival); len(p.spans) > 0 {
+			byIndex[index] = append(byIndex[index], p)
 		}
-		d, err := w.documents.write(p, w.partition)
-		if err == nil && !w.indexes[d.index] {
-			err = w.store.createIndex(ctx, d.index)
-		}
+	}
+	var documents []document
+	for index, pieces := range byIndex {
+		written, err := w.writeDocuments(ctx, index, pieces)
 		if err != nil {
 			return err
 		}
-		w.indexes[d.index], documents = true, append(documents, d)
+		documents = append(documents, written...)
 	}
-	if err := w.deliver(ctx, documents, refresh); err != nil {
-		return err
+	refresh := ""
+	if shareRefresh {
+		refresh = "wait_for"
 	}
-	clear(w.open)
-	w.pieces, w.bytes = nil, 0
-	return nil
+	err := w.deliver(ctx, documents, refresh)
+	if err == nil && !shareRefresh && len(byIndex) > 0 {
+		_, err = call[struct{}](ctx, w.store, esapi.IndicesRefreshRequest{Index: w.store.allIndexes()})
+	}
+	if err == nil {
+		clear(w.open)
+		w.pieces, w.bytes = nil, 0
+	}
+	return err
+}
+
+func (w *writer) writeDocuments(ctx context.Context, index string, pieces []*piece) ([]document, error) {
+	if !w.indexes[index] {
+		if err := w.store.createIndex(ctx, index); err != nil {
+			return nil, err
+		}
+		w.indexes[index] = true
+	}
+	packer, err := w.packerFor(ctx, index, pieces)
+	documents := make([]document, len(pieces))
+	for i := 0; err == nil && i < len(pieces); i++ {
+		documents[i], err = w.documents.write(pieces[i], w.partition, index, packer)
+	}
+	return documents, err
 }
 
 func (w *writer) leaveOutStored(ctx context.Context) error {
