@@ -29,6 +29,9 @@ type Metrics interface {
 	// Samples is as Totals, for samples.
 	Samples(ctx context.Context, tenant string, series []labels.Labels, ranges []Range, visit func(index int, sample Sample) error) error
 
+	// Tenants lists those that have series, sorted.
+	Tenants(ctx context.Context) ([]string, error)
+
 	// Expire deletes what has outlived its tier's retention, counted from its last
 	// arrival where the store can. Any node may call it.
 	Expire(ctx context.Context, now time.Time) error
@@ -65,6 +68,9 @@ const (
 	LabelEnvironment = "environment"
 	LabelVersion     = "version"
 )
+
+// OwnService is the service of the series that Vagus stores about itself.
+const OwnService = "vagus"
 
 // Series describes one stored series.
 type Series struct {

@@ -69,6 +69,18 @@ func (s *Store) Series(ctx context.Context, tenant string, within store.Range, m
 	return found, err
 }
 
+// Tenants implements store.Metrics.
+func (s *Store) Tenants(ctx context.Context) (tenants []string, err error) {
+	err = s.query(ctx, "SHOW TAG VALUES FROM "+measurementSeries+" WITH KEY = tenant", func(r *rows) error {
+		for _, value := range r.Values {
+			tenants = append(tenants, value.text(1))
+		}
+		return nil
+	})
+	slices.Sort(tenants)
+	return tenants, err
+}
+
 // cover returns few ranges that hold the given ones, joining them over the narrowest gaps.
 func cover(ranges []store.Range) (few store.Ranges) {
 	var gaps []time.Duration
