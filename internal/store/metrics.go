@@ -29,9 +29,6 @@ type Metrics interface {
 	// Samples is as Totals, for samples.
 	Samples(ctx context.Context, tenant string, series []labels.Labels, ranges []Range, visit func(index int, sample Sample) error) error
 
-	// Tenants lists those that have series, sorted.
-	Tenants(ctx context.Context) ([]string, error)
-
 	// Expire deletes what has outlived its tier's retention, counted from its last
 	// arrival where the store can. Any node may call it.
 	Expire(ctx context.Context, now time.Time) error
@@ -57,6 +54,7 @@ func (k SeriesKind) HasTotals() bool { return k <= DeltaHistogram }
 const (
 	SpanDuration = "vagus_span_duration_seconds"
 	SpanCount    = "vagus_spans_total"
+	SpanBuckets  = SpanDuration + "_bucket" // as a classic histogram, for heat maps
 
 	LabelService     = "service" // on every series, also those from OTLP metrics
 	LabelOperation   = "operation"

@@ -144,9 +144,6 @@ func seriesAreFound(t *testing.T, open func() store.Metrics) {
 		}
 		return found
 	}
-	if tenants, err := metrics.Tenants(t.Context()); err != nil || !slices.Equal(tenants, []string{"acme", "other"}) {
-		t.Errorf("the tenants are %q, with error %v", tenants, err)
-	}
 	find(3, store.Range{})
 	find(2, store.Range{}, labels.MustNewMatcher(labels.MatchEqual, store.LabelService, "shop"))
 	find(2, store.Range{}, labels.MustNewMatcher(labels.MatchEqual, "peer", ""))
