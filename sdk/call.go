@@ -2,6 +2,7 @@ package sdk
 
 import (
 	"context"
+	"errors"
 	"net/http"
 	"net/url"
 	"strconv"
@@ -104,6 +105,7 @@ func (s *SDK) attempt(ctx context.Context, dependency *gate.Dependency, call *Ca
 	err = fn(ctx)
 	if outcome = guard.Success; err != nil {
 		outcome = call.Classify(err)
+		_, gated.Answered = errors.AsType[statusError](err)
 	}
 	if ownSpan && outcome != guard.Success {
 		if refusal := guard.AsRefusal(err); refusal != nil {
@@ -136,6 +138,10 @@ func (s *SDK) ReadReply(ctx context.Context, dependency string, header func(name
 	for name := range strings.SplitSeq(header(HeaderDegraded), ",") {
 		degrade.Note(ctx, strings.TrimSpace(name))
 	}
+	return parseRefusal(header)
+}
+
+func parseRefusal(header func(string) string) *guard.Refusal {
 	if reason, ok := guard.ParseReason(header(HeaderRefused)); ok {
 		return &guard.Refusal{Reason: reason, RetryAfter: parseRetryAfter(header(headerRetryAfter))}
 	}

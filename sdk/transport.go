@@ -9,7 +9,9 @@ import (
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/codes"
 	"go.opentelemetry.io/otel/trace"
+	"go.opentelemetry.io/otel/trace/noop"
 
+	"github.com/vagus/vagus/sdk/guard"
 	"github.com/vagus/vagus/sdk/retry"
 )
 
@@ -42,6 +44,7 @@ func (e statusError) Timeout() bool { return e == http.StatusGatewayTimeout }
 
 func (t *transport) RoundTrip(r *http.Request) (*http.Response, error) {
 	call := Call{Dependency: r.URL.Host, Operation: methodName(r.Method), Attributes: clientAttributes(r), Repeatable: repeatable(r), Lingers: true}
+	call.Traced = t.sdk.cfg.Proxy // forwarding is part of the server span
 	var response *http.Response
 	sent := false
 	err := t.sdk.Do(r.Context(), call, func(ctx context.Context) (err error) {
@@ -121,6 +124,9 @@ func (t *transport) outgoing(ctx context.Context, r *http.Request) *http.Request
 // judge turns a response into what it means for the guards.
 func (t *transport) judge(ctx context.Context, host string, response *http.Response) error {
 	status, span := response.StatusCode, trace.SpanFromContext(ctx)
+	if t.sdk.cfg.Proxy {
+		span = noop.Span{}
+	}
 	span.SetAttributes(attribute.Int("http.response.status_code", status))
 	refusal := t.sdk.ReadReply(ctx, host, response.Header.Get)
 	switch {
@@ -135,4 +141,13 @@ func (t *transport) judge(ctx context.Context, host string, response *http.Respo
 	}
 	span.SetStatus(codes.Error, "") // the call failed, though the peer is well
 	return nil
+}
+
+// Refusal returns the refusal that a response describes, or nil. A handler can
+// pass it to [Error], so that its own caller learns the reason too.
+func Refusal(response *http.Response) *guard.Refusal {
+	if response.StatusCode < http.StatusBadRequest {
+		return nil
+	}
+	return parseRefusal(response.Header.Get)
 }

@@ -33,8 +33,6 @@ const (
 // Controller decides for one tenant. It reads no clock and starts no goroutine.
 // It is safe for concurrent use.
 type Controller struct {
-	epoch int64
-
 	mu           sync.Mutex
 	environments map[string]*environment
 	instances    int
@@ -59,9 +57,9 @@ type instance struct {
 	unread bool // its latencies have not been pooled
 }
 
-// NewController returns a controller whose plans carry epoch.
-func NewController(epoch int64) *Controller {
-	return &Controller{epoch: epoch, environments: map[string]*environment{}}
+// NewController returns a controller that knows nothing yet.
+func NewController() *Controller {
+	return &Controller{environments: map[string]*environment{}}
 }
 
 // CheckReport names what is wrong with a report from outside.
@@ -130,7 +128,7 @@ func (c *Controller) Observe(report *steer.Report, now time.Time) error {
 func (c *Controller) Decide(now time.Time) *Plan {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	plan := &Plan{Epoch: c.epoch, Made: now, Environments: map[string]*EnvironmentPlan{}}
+	plan := &Plan{Made: now, Environments: map[string]*EnvironmentPlan{}}
 	c.instances = 0
 	for name, env := range c.environments {
 		maps.DeleteFunc(env.instances, func(_ string, i *instance) bool { return i.report.Leaving || now.Sub(i.seen) > listedFor })

@@ -40,14 +40,20 @@ type Grant struct {
 	Rates map[string]float64 `json:"rates,omitempty"`
 }
 
+// The actions of a Decision.
+const (
+	ActionLimit       = "limit"
+	ActionOpenBreaker = "open breaker"
+)
+
 // Decision explains what is being done about one bottleneck or failing dependency.
 type Decision struct {
 	Environment string `json:"environment,omitempty"`
 	// Subject is the service or dependency at fault.
-	Subject string `json:"subject"`
-	// Action is "limit" or "open breaker".
+	Subject  string    `json:"subject"`
 	Action   string    `json:"action"`
 	Since    time.Time `json:"since"`
+	Until    time.Time `json:"until,omitzero"`
 	Evidence string    `json:"evidence"`
 	// Trace is the id of an example.
 	Trace  string  `json:"trace,omitempty"`
@@ -72,9 +78,10 @@ type Limit struct {
 // Load is the work asked of a service or dependency and the most that it can do,
 // both in busy workers. Capacity is 0 until it has been seen saturated.
 type Load struct {
-	Resource string  `json:"resource"`
-	Demand   float64 `json:"demand"`
-	Capacity float64 `json:"capacity,omitempty"`
+	Environment string  `json:"environment,omitempty"`
+	Resource    string  `json:"resource"`
+	Demand      float64 `json:"demand"`
+	Capacity    float64 `json:"capacity,omitempty"`
 }
 
 // Advise answers a report. A nil or stale plan grants nothing.
@@ -126,12 +133,12 @@ func (e *environment) explain(claims []*claim, now time.Time) *EnvironmentPlan {
 	}
 	for _, r := range e.resources {
 		if len(r.meters) > 0 {
-			plan.Loads = append(plan.Loads, Load{Resource: r.name, Demand: r.demand, Capacity: r.capacity})
+			plan.Loads = append(plan.Loads, Load{Environment: e.name, Resource: r.name, Demand: r.demand, Capacity: r.capacity})
 		}
 		if set := limits[r]; set != nil {
 			slices.SortFunc(set, func(a, b Limit) int { return cmp.Compare(b.Demand-b.Rate, a.Demand-a.Rate) })
 			plan.Decisions = append(plan.Decisions, Decision{
-				Environment: e.name, Subject: r.name, Action: "limit", Since: r.since, Evidence: r.describe(), Trace: r.evidence.example, Limits: set,
+				Environment: e.name, Subject: r.name, Action: ActionLimit, Since: r.since, Evidence: r.describe(), Trace: r.evidence.example, Limits: set,
 			})
 		}
 	}
@@ -142,7 +149,7 @@ func (e *environment) explain(claims []*claim, now time.Time) *EnvironmentPlan {
 			plan.Peers[name] = advice
 		}
 		if p.open {
-			plan.Decisions = append(plan.Decisions, Decision{Environment: e.name, Subject: name, Action: "open breaker", Since: p.since, Evidence: p.evidence, Trace: p.example})
+			plan.Decisions = append(plan.Decisions, Decision{Environment: e.name, Subject: name, Action: ActionOpenBreaker, Since: p.since, Evidence: p.evidence, Trace: p.example})
 		}
 	}
 	slices.SortFunc(plan.Loads, func(a, b Load) int { return cmp.Compare(a.Resource, b.Resource) })

@@ -142,6 +142,8 @@ type Call struct {
 	Trace  [16]byte
 	// Expired says that the call's deadline has passed.
 	Expired bool
+	// Answered says, by End, that the peer sent a response of some kind.
+	Answered bool
 
 	dependency *Dependency
 	meter      *meter
@@ -239,7 +241,12 @@ func (c *Call) consultBreaker(policy *settings) *guard.Refusal {
 func (c *Call) End(outcome guard.Outcome, refusal *guard.Refusal, now time.Duration) {
 	d, took := c.dependency, now-c.start
 	c.permit.ReleaseAt(outcome, now, 0)
-	c.breaker.Done(outcome)
+	if d.gate.cfg.Proxy && c.Answered {
+		// The error may be one route's, or a refusal further down that the service did not name.
+		c.breaker.Done(guard.Success)
+	} else {
+		c.breaker.Done(outcome)
+	}
 	if d.timeout != nil {
 		d.timeout.Observe(took, outcome)
 		if outcome == guard.Success || outcome == guard.Timeout {

@@ -18,6 +18,8 @@ const (
 	Spans   Topic = "spans"   // partitioned by trace id
 	Metrics Topic = "metrics" // partitioned by service
 	Control Topic = "control" // one partition that never expires
+	// Feedback has one partition of reports and plans, which are stale in seconds. Only a cluster has it.
+	Feedback Topic = "feedback"
 )
 
 // Kind says how a record's Value is encoded. The numbers are stored.
@@ -28,7 +30,11 @@ const (
 	KindSpans   Kind = iota + 1 // OTLP ExportTraceServiceRequest
 	KindMetrics                 // OTLP ExportMetricsServiceRequest
 	KindRollups                 // one service's partial rollups, from the aggregator
-	KindControl                 // a change of policy, silences or alert state
+	KindControl                 // a change of policy
+	KindAlerts                  // changes of alerts, silences and notices
+	KindClaim                   // a controller's claim to lead
+	KindReports                 // SDKs' reports
+	KindPlan                    // a controller's plan
 )
 
 // Source says how a record came in. The numbers are stored.

@@ -67,7 +67,7 @@ func Vagus(withFeedback bool, observe func(time.Duration, *feedback.Plan)) Conte
 		name = "Vagus without feedback"
 	}
 	return Contender{Name: name, start: func(w *world) func(*server) guards {
-		loop := &controlLoop{world: w, controller: feedback.NewController(1), observe: observe}
+		loop := &controlLoop{world: w, controller: feedback.NewController(), observe: observe}
 		if withFeedback {
 			w.after(loop.anyPhase(), loop.decide)
 		}

@@ -91,9 +91,10 @@ func (q *Queue) layouts() map[queue.Topic]layout {
 	usual := layout{s.Partitions, s.Retention.Duration}
 	layouts := map[queue.Topic]layout{
 		queue.Spans: usual, queue.Metrics: usual, seenLive: usual,
-		seenImports:   {s.Partitions, max(q.options.ImportWindow, s.Retention.Duration)},
-		queue.Control: {1, forever},
-		deadLetters:   {1, deadLetterRetention},
+		seenImports:    {s.Partitions, max(q.options.ImportWindow, s.Retention.Duration)},
+		queue.Control:  {1, forever},
+		queue.Feedback: {1, time.Hour},
+		deadLetters:    {1, deadLetterRetention},
 	}
 	for topic := range q.intakes() {
 		layouts[topic] = usual
