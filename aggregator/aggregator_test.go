@@ -312,3 +312,13 @@ func TestOTLPMetricsReadBack(t *testing.T) {
 		}
 	})
 }
+
+func TestTemposSeriesAreViewsOfOurOwn(t *testing.T) {
+	run(t, func(f *fixture) {
+		f.Send(f.span(0, 10*time.Millisecond), otlptest.Failed(f.span(0, 300*time.Millisecond)), f.span(0, 100*time.Second))
+		f.want(`traces_spanmetrics_calls_total{span_name="GET /",span_kind="SPAN_KIND_SERVER",status_code="STATUS_CODE_ERROR"}`, 1)
+		f.want(`sum(increase(traces_spanmetrics_latency_sum{service="shop"}[1m]))`, 100.31)
+		f.want(`sort(sum by (le) (vagus_span_duration_seconds_bucket{le=~"0.25|0.3536|64|.Inf"}))`, 1, 2, 2, 3)
+		f.wantOf(metrics.Query{Text: `histogram_quantile(0.5, sum by (le) (rate(traces_spanmetrics_latency_bucket[1m])))`, End: time.Now()}, 0.2, 0.3)
+	})
+}

@@ -33,7 +33,7 @@ type counter struct {
 	series       map[string]*countedSeries
 	observed     []*countedSeries // since the last flush
 	observations []observation
-	arrival      time.Time
+	arrival      time.Time // of the first of them, so that a partial rollup that waits shows how far metrics are complete
 
 	windows map[int64]*rollup.Rollup
 	spare   []*rollup.Rollup
@@ -70,7 +70,9 @@ func (c *counter) Handle(ctx context.Context, record queue.Record) (full bool, e
 	if !record.FirstArrival.IsZero() {
 		return false, nil // it was counted then
 	}
-	c.arrival = latest(c.arrival, record.Arrival)
+	if len(c.observations) == 0 {
+		c.arrival = record.Arrival
+	}
 	// Receivers have walked every record, so one that fails here was damaged since.
 	if err := c.decoder.Walk(record.Value, func(span *otlp.Span) error { c.observe(&record, span); return nil }); err != nil {
 		return false, c.claim.Reject(ctx, record, err)
@@ -78,14 +80,10 @@ func (c *counter) Handle(ctx context.Context, record queue.Record) (full bool, e
 	return len(c.observations) >= maxObservations || len(c.series) >= maxCountedSeries, nil
 }
 
-func latest(a, b time.Time) time.Time {
-	if b.After(a) {
-		return b
-	}
-	return a
-}
-
 func (c *counter) observe(record *queue.Record, span *otlp.Span) {
+	if span.CarriesLog() {
+		return
+	}
 	key := c.labeller.keyOf(record.Tenant, span)
 	series := c.series[string(key)]
 	if series == nil {

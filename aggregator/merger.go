@@ -168,3 +168,10 @@ func (m *merger) Flush(ctx context.Context, next int64, force bool) error {
 	m.limiter.forgetIdle(m.record.Arrival)
 	return m.claim.Commit(ctx, queue.Position{Resume: m.resume, Done: next}, nil)
 }
+
+func latest(a, b time.Time) time.Time {
+	if b.After(a) {
+		return b
+	}
+	return a
+}

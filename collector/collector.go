@@ -127,11 +127,19 @@ func (p *partition) Flush(ctx context.Context, next int64, force bool) error {
 	if p.unsynced > 0 && (force || quiet && p.unsynced >= syncWhenQuiet || time.Since(p.unsyncedSince) >= syncEvery) {
 		flush, p.unsynced = p.writer.Sync, 0
 	}
-	if err := flush(ctx); err != nil {
+	if err := p.whileOwner(ctx, flush); err != nil {
 		return err
 	}
 	if p.unsynced == 0 {
 		p.resume = p.lookback.oldest(next)
 	}
 	return p.claim.Commit(ctx, queue.Position{Resume: p.resume, Done: next}, nil)
+}
+
+// whileOwner keeps a member that was frozen past its session from storing what the partition's new owner has.
+func (p *partition) whileOwner(ctx context.Context, write func(context.Context) error) error {
+	if err := p.claim.Commit(ctx, p.claim.Position(), nil); err != nil {
+		return err
+	}
+	return write(ctx)
 }

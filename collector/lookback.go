@@ -56,7 +56,7 @@ func (p *partition) lookBack(ctx context.Context, now time.Time) (err error) {
 			return err
 		}
 		if p.writer.Full() {
-			if err := p.writer.Sync(ctx); err != nil {
+			if err := p.whileOwner(ctx, p.writer.Sync); err != nil {
 				return err
 			}
 		}

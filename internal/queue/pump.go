@@ -76,14 +76,16 @@ func fill(ctx, work context.Context, cursor Cursor, consumer Consumer, quiet boo
 // Persist calls run until ctx ends, and waits longer after each failure in a row.
 func Persist(ctx context.Context, log *slog.Logger, run func() error) {
 	const shortest, longest = 100 * time.Millisecond, 5 * time.Second
+	var logged string
 	for pause := shortest; ctx.Err() == nil; pause = min(2*pause, longest) {
 		began := time.Now()
 		err := run()
-		if err != nil {
-			log.Error("a consumer stopped, and will go on from its last commit", "error", err)
-		}
 		if time.Since(began) > time.Minute {
-			pause = shortest
+			pause, logged = shortest, ""
+		}
+		if err != nil && err.Error() != logged {
+			logged = err.Error()
+			log.Error("a consumer stopped, and will go on from its last commit", "error", err)
 		}
 		select {
 		case <-ctx.Done():
@@ -133,3 +135,24 @@ func reached(now, goal []Progress) bool {
 
 // PartitionOf spreads a key, such as a trace id or a service, over partitions.
 func PartitionOf(key []byte, partitions int) int32 { return int32(xxh3.Hash(key) % uint64(partitions)) }
+
+// ExportDelay is how long an SDK may hold a span before it sends it.
+const ExportDelay = 6 * time.Second
+
+// MetricsComplete returns the time up to which the metric store has every span: the arrival of the oldest
+// record that it lacks, less ExportDelay. A query for a later time could mistake spans on their way for falling traffic.
+func MetricsComplete(ctx context.Context, q Queue) (time.Time, error) {
+	complete := time.Now()
+	for _, stage := range Pipeline()[1:] { // in order, so that a record that moves on meanwhile is still seen
+		partitions, err := q.Progress(ctx, stage.Group, stage.Topic)
+		if err != nil {
+			return time.Time{}, err
+		}
+		for _, p := range partitions {
+			if !p.Waiting.IsZero() && p.Waiting.Before(complete) {
+				complete = p.Waiting
+			}
+		}
+	}
+	return complete.Add(-ExportDelay), nil
+}

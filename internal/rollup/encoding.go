@@ -131,10 +131,3 @@ func (h *Histogram) mergeBuckets(side *Buckets, in *binio.Reader, scale int32, s
 		}
 	}
 }
-
-// Add merges in another rollup.
-func (r *Rollup) Add(other *Rollup) {
-	if other.Count > 0 {
-		_ = r.Merge(other.Append(make([]byte, 0, 2048)), 1) // just encoded, so whole
-	}
-}

@@ -114,3 +114,16 @@ func (h *Histogram) quantile(q float64) float64 {
 	}
 	return math.Inf(1)
 }
+
+// AtMost is the weight of the values from zero up to a bound. The bucket that holds the bound counts if its middle does.
+func (h *Histogram) AtMost(bound float64) float64 {
+	if math.IsInf(bound, 1) {
+		return h.Count
+	}
+	buckets := int(math.Round(math.Ldexp(math.Log2(bound), int(h.Scale)))) - int(h.Positive.Offset)
+	weight := h.Zero
+	for _, count := range h.Positive.Counts[:min(max(buckets, 0), len(h.Positive.Counts))] {
+		weight += count
+	}
+	return weight
+}

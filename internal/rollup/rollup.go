@@ -30,6 +30,28 @@ func (r *Rollup) Observe(unixMilli int64, value, weight float64) {
 	r.Histogram.observe(value, weight)
 }
 
+// Add merges in another rollup. Histograms of different scales merge at the lower.
+func (r *Rollup) Add(other *Rollup) {
+	h, o := &r.Histogram, &other.Histogram
+	if h.Count == 0 || o.Count == 0 || h.Scale != o.Scale || len(o.Negative.Counts) > 0 || o.ZeroThreshold != 0 {
+		if other.Count > 0 {
+			_ = r.Merge(other.Append(nil), 1) // just encoded, so whole
+		}
+		return
+	}
+	// Span durations all have one scale, and add up bucket by bucket.
+	r.cover(other.First, other.Last)
+	r.bound(other.Min, other.Max)
+	r.Count, r.Sum, h.Count, h.Zero = r.Count+other.Count, r.Sum+other.Sum, h.Count+o.Count, h.Zero+o.Zero
+	if n := int32(len(o.Positive.Counts)); n > 0 {
+		h.Positive.span(o.Positive.Offset, o.Positive.Offset+n-1)
+		into := h.Positive.Counts[o.Positive.Offset-h.Positive.Offset:]
+		for i, count := range o.Positive.Counts {
+			into[i] += count
+		}
+	}
+}
+
 // cover widens the time span. It must come before Count grows.
 func (r *Rollup) cover(first, last int64) {
 	if r.Count == 0 {

@@ -29,6 +29,9 @@ type Metrics interface {
 	// Samples is as Totals, for samples.
 	Samples(ctx context.Context, tenant string, series []labels.Labels, ranges []Range, visit func(index int, sample Sample) error) error
 
+	// Tenants lists, in order, those that have series.
+	Tenants(ctx context.Context) ([]string, error)
+
 	// Expire deletes what has outlived its tier's retention, counted from its last
 	// arrival where the store can. Any node may call it.
 	Expire(ctx context.Context, now time.Time) error

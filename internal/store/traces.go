@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"iter"
+	"strings"
 	"time"
 
 	"github.com/vagus/vagus/internal/otlp"
@@ -18,6 +19,9 @@ const DefaultTenant = "default"
 
 // ShadowTenant is where a tenant's load-test traffic goes.
 func ShadowTenant(tenant string) string { return tenant + ".shadow" }
+
+// IsShadow reports whether a tenant is another's ShadowTenant.
+func IsShadow(tenant string) bool { return strings.HasSuffix(tenant, ShadowTenant("")) }
 
 // MaxTraceSpans is the most spans that one trace shows.
 const MaxTraceSpans = 100_000

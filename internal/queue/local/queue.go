@@ -51,7 +51,7 @@ func Open(options Options) (*Queue, error) {
 		return nil, err
 	}
 	forever := options
-	forever.Stages, forever.Reserve = nil, 0
+	forever.Stages, forever.Reserve, forever.MaxBacklog = nil, 0, 0
 	control, err := openJournal(forever, options.FS.PathJoin(options.Dir, "control"))
 	if err != nil {
 		return nil, errors.Join(err, data.close())

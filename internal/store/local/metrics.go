@@ -8,6 +8,7 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -71,7 +72,7 @@ func (s shelf) pointKey(b []byte, series uint64, unixMilli int64) []byte {
 
 // OpenMetrics opens or makes the metric store.
 func OpenMetrics(options Options) (*Metrics, error) {
-	tuning := &pebble.Options{CacheSize: 8 << 20, MemTableSize: 4 << 20, WALDir: walDir(options)}
+	tuning := &pebble.Options{CacheSize: 8 << 20, MemTableSize: 4 << 20}
 	tuning.Levels[0].BlockSize = 16 << 10
 	tuning.ApplyCompressionSettings(func() pebble.DBCompressionSettings { return pebble.DBCompressionGood })
 	db, err := openDatabase(options, tuning)
@@ -99,10 +100,22 @@ func (m *Metrics) Close() error {
 		return err
 	}
 	// After the flush the write-ahead logs hold nothing, but Pebble keeps megabytes of them for reuse.
-	return m.options.FS.RemoveAll(walDir(m.options))
+	fs := m.options.FS
+	names, err := fs.List(m.options.Dir)
+	for _, name := range names {
+		if strings.HasSuffix(name, ".log") {
+			err = errors.Join(err, fs.Remove(fs.PathJoin(m.options.Dir, name)))
+		}
+	}
+	return err
 }
 
-func walDir(options Options) string { return options.FS.PathJoin(options.Dir, "wal") }
+// Tenants implements store.Metrics.
+func (m *Metrics) Tenants(context.Context) ([]string, error) {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	return slices.Sorted(maps.Keys(m.index.tenants)), nil
+}
 
 // Bytes is the store's size on disk.
 func (m *Metrics) Bytes() int64 { return int64(m.db.Metrics().DiskSpaceUsage()) }

@@ -2,7 +2,6 @@
 package local
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -47,9 +46,6 @@ func openDatabase(options Options, tuning *pebble.Options) (*pebble.DB, error) {
 	inspection := tuning.Clone()
 	inspection.ReadOnly, inspection.ErrorIfNotExists = true, true
 	if files, _ := options.FS.List(options.Dir); len(files) > 0 {
-		if err := options.FS.MkdirAll(cmp.Or(tuning.WALDir, options.Dir), 0o700); err != nil {
-			return nil, err
-		}
 		if err := checkVersion(options.Dir, inspection); err != nil {
 			return nil, fmt.Errorf("open the store in %s: %w", options.Dir, err)
 		}

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/prometheus/common/model"
 	"github.com/prometheus/prometheus/model/labels"
 
 	"github.com/vagus/vagus/internal/binio"
@@ -13,7 +12,7 @@ import (
 	"github.com/vagus/vagus/internal/store"
 )
 
-// seriesIndex keeps every series in memory, by its labels, its metric and its service.
+// seriesIndex keeps every series in memory, by all of its labels and by each.
 type seriesIndex struct {
 	tenants map[string]*tenantSeries
 	nextID  uint64
@@ -21,11 +20,9 @@ type seriesIndex struct {
 
 type tenantSeries struct {
 	byHash  map[uint64][]*seriesEntry
-	byLabel map[labels.Label][]*seriesEntry // for the labels that indexed names
+	byLabel map[labels.Label][]*seriesEntry
 	all     []*seriesEntry
 }
-
-func indexed(name string) bool { return name == model.MetricNameLabel || name == store.LabelService }
 
 type seriesEntry struct {
 	store.Series
@@ -61,11 +58,7 @@ func (x *seriesIndex) add(e *seriesEntry) {
 	}
 	hash := e.Labels.Hash()
 	t.all, t.byHash[hash], x.nextID = append(t.all, e), append(t.byHash[hash], e), max(x.nextID, e.id+1)
-	e.Labels.Range(func(l labels.Label) {
-		if indexed(l.Name) {
-			t.byLabel[l] = append(t.byLabel[l], e)
-		}
-	})
+	e.Labels.Range(func(l labels.Label) { t.byLabel[l] = append(t.byLabel[l], e) })
 }
 
 func (x *seriesIndex) get(tenant string, name labels.Labels) *seriesEntry {
@@ -112,7 +105,7 @@ func (x *seriesIndex) find(tenant string, within store.Range, matchers []*labels
 	}
 	candidates := t.all
 	for _, m := range matchers {
-		if m.Type == labels.MatchEqual && m.Value != "" && indexed(m.Name) {
+		if m.Type == labels.MatchEqual && m.Value != "" {
 			if listed := t.byLabel[labels.Label{Name: m.Name, Value: m.Value}]; len(listed) < len(candidates) {
 				candidates = listed
 			}
