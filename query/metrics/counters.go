@@ -3,6 +3,7 @@ package metrics
 import (
 	"cmp"
 	"context"
+	"iter"
 	"slices"
 	"sort"
 	"time"
@@ -101,46 +102,85 @@ func (p *counterPlan) alive(extent store.Range) []point {
 
 // load makes the samples of some groups, all of one view.
 func (p *counterPlan) load(ctx context.Context, q *querier, v view, groups []seriesGroup) ([]promql.Series, error) {
-	intervals, err := intervalRead{q.store, q.tenant, p.edges, v != viewHistogram}.groups(ctx, groups)
+	// The buckets of one histogram are neighbours with the same members, which are read once.
+	sameMembers := func(a, b seriesGroup) bool { return &a.members[0] == &b.members[0] }
+	distinct := slices.CompactFunc(slices.Clone(groups), sameMembers)
+	intervals, err := intervalRead{q.store, q.tenant, p.edges, v != viewHistogram && v != viewBuckets}.groups(ctx, distinct)
 	if err != nil {
 		return nil, err
 	}
 	loaded := make([]promql.Series, len(groups))
 	for i, group := range groups {
-		loaded[i] = p.accumulate(v, intervals[i], p.alive(group.extent()))
+		if !sameMembers(group, distinct[0]) {
+			distinct, intervals = distinct[1:], intervals[1:]
+		}
+		if points := p.alive(group.extent()); v == viewHistogram || v == viewBucketless {
+			loaded[i].Histograms = p.histograms(v, intervals[0], points)
+		} else {
+			loaded[i].Floats = p.floats(v, group.bound, intervals[0], points)
+		}
 	}
 	return loaded, nil
 }
 
-func (p *counterPlan) accumulate(v view, intervals []rollup.Rollup, points []point) (series promql.Series) {
+// before yields each point with the intervals that have ended since the last one.
+func (p *counterPlan) before(intervals []rollup.Rollup, points []point) iter.Seq2[point, []rollup.Rollup] {
+	return func(yield func(point, []rollup.Rollup) bool) {
+		next := 0
+		for _, point := range points {
+			first := next
+			for next < len(intervals) && p.edges[next+1] <= point.edge {
+				next++
+			}
+			if !yield(point, intervals[first:next]) {
+				return
+			}
+		}
+	}
+}
+
+func (p *counterPlan) floats(v view, bound float64, intervals []rollup.Rollup, points []point) []promql.FPoint {
+	samples, total := make([]promql.FPoint, 0, len(points)), 0.0
+	for point, ended := range p.before(intervals, points) {
+		for i := range ended {
+			switch r := &ended[i]; v {
+			case viewCount:
+				total += r.Count
+			case viewSum:
+				total += r.Sum
+			case viewValued:
+				total += r.Histogram.Count
+			default:
+				total += r.Histogram.AtMost(bound)
+			}
+		}
+		samples = append(samples, promql.FPoint{T: point.at, F: total})
+	}
+	return samples
+}
+
+func (p *counterPlan) histograms(v view, intervals []rollup.Rollup, points []point) []promql.HPoint {
 	// PromQL computes at the lowest scale that it meets, so the samples that are still empty must not have a lower one.
 	total := rollup.Rollup{Histogram: rollup.Histogram{Scale: rollup.DefaultScale}}
-	if first := slices.IndexFunc(intervals, func(r rollup.Rollup) bool { return r.Histogram.Count > 0 }); first >= 0 {
+	if first := slices.IndexFunc(intervals, func(r rollup.Rollup) bool { return r.Histogram.Count > 0 }); first >= 0 && v == viewHistogram {
 		total.Histogram.Scale = intervals[first].Histogram.Scale
 	}
-	var count, sum float64
+	samples := make([]promql.HPoint, 0, len(points))
 	var snapshot *histogram.FloatHistogram
-	next := 0
-	for _, point := range points {
-		for ; next < len(intervals) && p.edges[next+1] <= point.edge; next++ {
-			count, sum = count+intervals[next].Count, sum+intervals[next].Sum
-			if intervals[next].Histogram.Count > 0 {
-				total.Add(&intervals[next])
+	for point, ended := range p.before(intervals, points) {
+		for i := range ended {
+			if r := &ended[i]; r.Histogram.Count > 0 && v == viewHistogram {
+				total.Add(r)
 				snapshot = nil
+			} else if r.Histogram.Count > 0 {
+				total.Sum, total.Histogram.Count, snapshot = total.Sum+r.Sum, total.Histogram.Count+r.Histogram.Count, nil
 			}
 		}
-		switch v {
-		case viewCount:
-			series.Floats = append(series.Floats, promql.FPoint{T: point.at, F: count})
-		case viewSum:
-			series.Floats = append(series.Floats, promql.FPoint{T: point.at, F: sum})
-		default:
-			if snapshot == nil {
-				snapshot = total.Histogram.Prometheus(sum)
-				snapshot.CounterResetHint = histogram.NotCounterReset
-			}
-			series.Histograms = append(series.Histograms, promql.HPoint{T: point.at, H: snapshot})
+		if snapshot == nil {
+			snapshot = total.Histogram.Prometheus(total.Sum)
+			snapshot.CounterResetHint = histogram.NotCounterReset
 		}
+		samples = append(samples, promql.HPoint{T: point.at, H: snapshot})
 	}
-	return series
+	return samples
 }

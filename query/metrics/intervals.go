@@ -31,8 +31,8 @@ type window struct {
 // rowsPerRead bounds the totals in memory at one time.
 const rowsPerRead = 20_000
 
-// into adds each series to target(its index), which has one rollup for each interval.
-func (r intervalRead) into(ctx context.Context, series []labels.Labels, target func(index int) []rollup.Rollup) error {
+// into adds a share of each series to its target, which has one rollup for each interval.
+func (r intervalRead) into(ctx context.Context, series []labels.Labels, target func(index int) ([]rollup.Rollup, float64)) error {
 	p, done := planReads(r.edges, time.Now()), 0
 	for chunk := range slices.Chunk(series, rowsPerRead/min(50*len(r.edges), rowBudget)) {
 		windows, err := r.read(ctx, p, chunk)
@@ -40,9 +40,9 @@ func (r intervalRead) into(ctx context.Context, series []labels.Labels, target f
 			return err
 		}
 		for i := range chunk {
-			intervals := target(done + i)
+			intervals, share := target(done + i)
 			for _, w := range windows[i] {
-				if err := r.spread(w, intervals); err != nil {
+				if err := r.spread(w, share, intervals); err != nil {
 					return err
 				}
 			}
@@ -104,14 +104,15 @@ func overlay(fine, coarse []window, width time.Duration) []window {
 }
 
 // spread adds a window to the intervals that it overlaps, evenly from its first observation to its last.
-func (r intervalRead) spread(w window, intervals []rollup.Rollup) error {
+func (r intervalRead) spread(w window, whole float64, intervals []rollup.Rollup) error {
 	end := w.Last + 1
 	i := max(sort.Search(len(r.edges), func(i int) bool { return r.edges[i] > w.First })-1, 0)
 	for ; i < len(intervals) && r.edges[i] < end; i++ {
-		share := float64(min(end, r.edges[i+1])-max(w.First, r.edges[i])) / float64(end-w.First)
+		share := whole * float64(min(end, r.edges[i+1])-max(w.First, r.edges[i])) / float64(end-w.First)
 		if r.summariesOnly {
 			intervals[i].Count += w.Count * share
 			intervals[i].Sum += w.Sum * share
+			intervals[i].Histogram.Count += w.Valued * share
 		} else if err := intervals[i].Merge(w.encoded, share); err != nil {
 			return err
 		}

@@ -59,7 +59,7 @@ func (r *Reader) Evaluate(ctx context.Context, tenant string, q Query, use func(
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	source := &querier{store: r.store, tenant: tenant}
+	source := &querier{Reader: r, tenant: tenant}
 	queryable := storage.QueryableFunc(func(int64, int64) (storage.Querier, error) { return source, nil })
 	var query promql.Query
 	if q.Step == 0 {
@@ -97,4 +97,28 @@ func preferNearestRank(expr parser.Expr) {
 		}
 		return nil
 	})
+}
+
+// Instant evaluates a query at one time, into memory of the caller's own. A scalar is one sample without labels.
+func (r *Reader) Instant(ctx context.Context, tenant, text string, at time.Time) (vector promql.Vector, err error) {
+	err = r.Evaluate(ctx, tenant, Query{Text: text, End: at}, func(result *promql.Result) error {
+		if result.Err != nil {
+			return result.Err
+		}
+		switch value := result.Value.(type) {
+		case promql.Scalar:
+			vector = promql.Vector{{T: value.T, F: value.V}}
+		case promql.Vector:
+			vector = slices.Clone(value)
+			for i, sample := range vector {
+				if sample.H != nil {
+					vector[i].H = sample.H.Copy()
+				}
+			}
+		default:
+			return fmt.Errorf("the result is a %s, not a vector or a scalar", value.Type())
+		}
+		return nil
+	})
+	return vector, err
 }

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/prometheus/common/model"
 	"github.com/prometheus/prometheus/model/labels"
 	"github.com/prometheus/prometheus/promql"
 	"github.com/prometheus/prometheus/storage"
@@ -15,89 +14,21 @@ import (
 	"github.com/vagus/vagus/internal/store"
 )
 
-// view is how PromQL sees a stored series.
-type view int
-
-const (
-	viewSamples view = iota
-	viewCount
-	viewSum
-	viewHistogram
-	views
-)
-
-// shown returns the stored series that pass the matchers under the name that a view gives them.
-func shown(ctx context.Context, metrics store.Metrics, tenant string, within store.Range, matchers []*labels.Matcher) (found [views][]store.Series, err error) {
-	var others []*labels.Matcher
-	wantsCount, wantsOnlyCount := true, false
-	for _, m := range matchers {
-		if m.Name != model.MetricNameLabel {
-			others = append(others, m)
-			continue
-		}
-		wantsCount = wantsCount && m.Matches(store.SpanCount)
-		wantsOnlyCount = wantsOnlyCount || m.Type == labels.MatchEqual && m.Value == store.SpanCount
-	}
-	if wantsCount {
-		others = append(others, labels.MustNewMatcher(labels.MatchEqual, model.MetricNameLabel, store.SpanDuration))
-		if found[viewCount], err = metrics.Series(ctx, tenant, within, others...); err != nil || wantsOnlyCount {
-			return found, err
-		}
-	}
-	series, err := metrics.Series(ctx, tenant, within, matchers...)
-	for _, s := range series {
-		v := viewHistogram
-		if !s.Kind.HasTotals() {
-			v = viewSamples
-		} else if s.Kind == store.DeltaCounter {
-			v = viewSum
-		}
-		found[v] = append(found[v], s)
-	}
-	return found, err
-}
-
-func (v view) labelsOf(series store.Series) labels.Labels {
-	if v != viewCount {
-		return series.Labels
-	}
-	return labels.NewBuilder(series.Labels).Set(model.MetricNameLabel, store.SpanCount).Labels()
-}
-
-// Series lists the series that PromQL can select in a range, under the names that it knows them by.
-func (r *Reader) Series(ctx context.Context, tenant string, within store.Range, matchers []*labels.Matcher) (all []store.Series, err error) {
-	found, err := shown(ctx, r.store, tenant, within, matchers)
-	for v := range views {
-		for _, s := range found[v] {
-			switch s.Labels = v.labelsOf(s); {
-			case v == viewCount:
-				s.Kind, s.Help = store.Counter, "Every span, counted before sampling."
-			case s.Kind == store.SpanRollups:
-				s.Unit, s.Help = "seconds", "The duration of every span, measured before sampling."
-			}
-			all = append(all, s)
-		}
-	}
-	return all, err
-}
-
 // querier implements storage.Querier for one query.
 type querier struct {
 	storage.LabelQuerier // the engine does not call it
-	store                store.Metrics
-	tenant               string
-	selectors            map[*labels.Matcher]selector
+	*Reader
+	tenant    string
+	selectors map[*labels.Matcher]selector
 }
 
 func (q *querier) Close() error { return nil }
 
-// pointsPerLoad bounds the samples that are made at one time, as each histogram takes kilobytes.
-func (v view) pointsPerLoad() int {
-	if v == viewHistogram {
-		return 4000
-	}
-	return 100_000
-}
+// These bound the samples that are made at one time. A histogram takes kilobytes.
+const (
+	pointsPerLoad     = 100_000
+	histogramsPerLoad = 4000
+)
 
 func (q *querier) Select(ctx context.Context, _ bool, hints *storage.SelectHints, matchers ...*labels.Matcher) storage.SeriesSet {
 	place := q.selectors[matchers[0]]
@@ -108,28 +39,33 @@ func (q *querier) Select(ctx context.Context, _ bool, hints *storage.SelectHints
 	counters := planCounters(when)
 	within := counters.within()
 	within.End = within.End.Add(time.Millisecond) // a sample at the very end counts
-	found, err := shown(ctx, q.store, q.tenant, within, matchers)
+	found, err := q.shown(ctx, q.tenant, within, store.Range{Start: time.UnixMilli(hints.Start), End: within.End}, matchers)
 	if err != nil {
 		return storage.ErrSeriesSet(promql.ErrStorage{Err: err})
 	}
-	recent := store.Range{Start: time.UnixMilli(hints.Start)}
-	found[viewSamples] = slices.DeleteFunc(found[viewSamples], func(s store.Series) bool { return !recent.Overlaps(s.Data.Start, s.Data.End) })
-
 	set := &seriesSet{}
 	ranges, expected := sampleRanges(when)
-	set.add(groupSeries(found[viewSamples], viewSamples.labelsOf), viewSamples.pointsPerLoad()/expected, func(groups []seriesGroup) ([]promql.Series, error) {
+	set.add(groupSeries(found[viewSamples], member.labels), pointsPerLoad/expected, func(groups []seriesGroup) ([]promql.Series, error) {
 		return q.loadSamples(ctx, groups, ranges)
 	})
 	for v := viewCount; v < views; v++ {
-		groups := groupSeries(found[v], func(s store.Series) labels.Labels {
-			if v == viewSum { // its deltas may be negative, and then its rate is not linear
-				return s.Labels
+		groups := groupSeries(found[v], func(m member) labels.Labels {
+			if m.Kind == store.DeltaCounter { // its deltas may be negative, and then its rate is not linear
+				return m.shown
 			}
-			return place.summed(v.labelsOf(s))
+			return place.summed(m.shown)
 		})
-		set.add(groups, v.pointsPerLoad()/len(counters.points), func(groups []seriesGroup) ([]promql.Series, error) {
-			return counters.load(ctx, q, v, groups)
-		})
+		perBatch, as := pointsPerLoad/len(counters.points), v
+		switch {
+		case v == viewHistogram && place.ignoresBuckets:
+			as = viewBucketless
+		case v == viewHistogram:
+			perBatch = histogramsPerLoad / len(counters.points)
+		case v == viewBuckets:
+			bounds := boundsFor(matchers)
+			groups, perBatch = withBounds(groups, bounds), max(histogramsPerLoad/len(counters.points), 1)*len(bounds)
+		}
+		set.add(groups, perBatch, func(groups []seriesGroup) ([]promql.Series, error) { return counters.load(ctx, q, as, groups) })
 	}
 	return set
 }
@@ -148,7 +84,7 @@ func sampleRanges(when schedule) (ranges store.Ranges, expected int) {
 func (q *querier) loadSamples(ctx context.Context, groups []seriesGroup, ranges store.Ranges) ([]promql.Series, error) {
 	names := make([]labels.Labels, len(groups))
 	for i, group := range groups {
-		names[i] = group.labels
+		names[i] = group.members[0].Labels
 	}
 	loaded, count := make([]promql.Series, len(groups)), 0
 	return loaded, q.store.Samples(ctx, q.tenant, names, ranges, func(i int, sample store.Sample) error {

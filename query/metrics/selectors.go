@@ -20,6 +20,8 @@ type selector struct {
 	// sum is the aggregation that the selector's series go into with nothing but linear steps between.
 	// Such series can be added up before the engine sees them, which saves it most of its work.
 	sum *parser.AggregateExpr
+	// ignoresBuckets says that only the count and the sum of its histograms are used.
+	ignoresBuckets bool
 }
 
 // inspect knows each selector by its first matcher, which the engine passes back to Select.
@@ -28,9 +30,10 @@ func inspect(expr parser.Expr) map[*labels.Matcher]selector {
 	parser.Inspect(expr, func(node parser.Node, path []parser.Node) error {
 		if vector, ok := node.(*parser.VectorSelector); ok && len(vector.LabelMatchers) > 0 {
 			selectors[vector.LabelMatchers[0]] = selector{
-				inSubquery: slices.ContainsFunc(path, func(n parser.Node) bool { _, ok := n.(*parser.SubqueryExpr); return ok }),
-				offset:     vector.OriginalOffset,
-				sum:        enclosingSum(path),
+				inSubquery:     slices.ContainsFunc(path, func(n parser.Node) bool { _, ok := n.(*parser.SubqueryExpr); return ok }),
+				offset:         vector.OriginalOffset,
+				sum:            enclosingSum(path),
+				ignoresBuckets: ignoresBuckets(path),
 			}
 		}
 		return nil
@@ -56,6 +59,25 @@ func enclosingSum(path []parser.Node) *parser.AggregateExpr {
 		}
 	}
 	return nil
+}
+
+func ignoresBuckets(path []parser.Node) bool {
+	for _, node := range slices.Backward(path) {
+		switch n := node.(type) {
+		case *parser.ParenExpr, *parser.StepInvariantExpr, *parser.MatrixSelector:
+		case *parser.AggregateExpr:
+			if n.Op != parser.SUM {
+				return false
+			}
+		case *parser.Call:
+			if name := n.Func.Name; name != "rate" && name != "increase" {
+				return name == "histogram_count" || name == "histogram_sum" || name == "histogram_avg"
+			}
+		default:
+			return false
+		}
+	}
+	return false
 }
 
 // summed returns the labels by which the selector's series must stay apart.

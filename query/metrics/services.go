@@ -111,7 +111,8 @@ func (r *row) signals() Signals {
 // since, until, and service and environment to choose by. GET /api/v1/extent says when there is data.
 func (r *Reader) Register(mux *http.ServeMux) {
 	mux.Handle("GET /api/v1/extent", httpapi.Handler(func(w http.ResponseWriter, request *http.Request) error {
-		extent, err := r.Extent(request.Context(), access.Tenant(request.Context()))
+		users := labels.MustNewMatcher(labels.MatchNotEqual, store.LabelService, store.OwnService)
+		extent, err := r.Extent(request.Context(), access.Tenant(request.Context()), users)
 		if err != nil {
 			return err
 		}

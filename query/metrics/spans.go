@@ -17,6 +17,9 @@ import (
 
 // Reader is safe for concurrent use.
 type Reader struct {
+	// Calls, if set before the first query, gives the service graph its series.
+	Calls func(ctx context.Context, tenant string, within store.Range) (CallResolver, error)
+
 	store   store.Metrics
 	engine  *promql.Engine
 	running chan struct{} // one token for each PromQL query in progress
@@ -36,7 +39,7 @@ type SpanQuery struct {
 	// By lists the labels that tell groups apart.
 	By       []string
 	Matchers []*labels.Matcher
-	// CountsOnly fills in only Count and Sum, which is much faster.
+	// CountsOnly fills in only Count, Sum and Histogram.Count, which is much faster.
 	CountsOnly bool
 }
 
@@ -81,7 +84,7 @@ func (r *Reader) Spans(ctx context.Context, tenant string, q SpanQuery) ([]Group
 	if err != nil {
 		return nil, err
 	}
-	grouped := groupSeries(series, func(s store.Series) labels.Labels { return labels.NewBuilder(s.Labels).Keep(q.By...).Labels() })
+	grouped := groupSeries(whole(series), func(m member) labels.Labels { return labels.NewBuilder(m.Labels).Keep(q.By...).Labels() })
 	steps, err := intervalRead{r.store, tenant, edges, q.CountsOnly}.groups(ctx, grouped)
 	var groups []Group
 	for i, group := range grouped {
@@ -96,13 +99,29 @@ func (r *Reader) Spans(ctx context.Context, tenant string, q SpanQuery) ([]Group
 // to within a few minutes. It is zero if there are none.
 func (r *Reader) Extent(ctx context.Context, tenant string, matchers ...*labels.Matcher) (store.Range, error) {
 	series, err := r.store.Series(ctx, tenant, store.Range{}, matchers...)
-	return seriesGroup{members: series}.extent(), err
+	return seriesGroup{members: whole(series)}.extent(), err
 }
 
 // seriesGroup is stored series that are read as one.
 type seriesGroup struct {
 	labels  labels.Labels
-	members []store.Series
+	members []member
+	bound   float64 // of a classic bucket
+}
+
+// member is a share of a stored series, with the labels that it shows.
+type member struct {
+	store.Series
+	shown labels.Labels
+	share float64
+}
+
+func whole(series []store.Series) []member {
+	members := make([]member, len(series))
+	for i, s := range series {
+		members[i] = member{s, s.Labels, 1}
+	}
+	return members
 }
 
 func (g seriesGroup) extent() (extent store.Range) {
@@ -118,7 +137,7 @@ func (g seriesGroup) extent() (extent store.Range) {
 }
 
 // groupSeries returns groups in the order of their labels.
-func groupSeries(series []store.Series, labelsOf func(store.Series) labels.Labels) []seriesGroup {
+func groupSeries(series []member, labelsOf func(member) labels.Labels) []seriesGroup {
 	var groups []seriesGroup
 	placeOf := map[string]int{}
 	var key []byte
@@ -140,11 +159,12 @@ func (r intervalRead) groups(ctx context.Context, groups []seriesGroup) ([][]rol
 	intervals := make([][]rollup.Rollup, len(groups))
 	var names []labels.Labels
 	var owners []int
+	var shares []float64
 	for i, group := range groups {
 		intervals[i] = make([]rollup.Rollup, len(r.edges)-1)
 		for _, member := range group.members {
-			names, owners = append(names, member.Labels), append(owners, i)
+			names, owners, shares = append(names, member.Labels), append(owners, i), append(shares, member.share)
 		}
 	}
-	return intervals, r.into(ctx, names, func(index int) []rollup.Rollup { return intervals[owners[index]] })
+	return intervals, r.into(ctx, names, func(index int) ([]rollup.Rollup, float64) { return intervals[owners[index]], shares[index] })
 }

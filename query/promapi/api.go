@@ -37,7 +37,6 @@ func (a API) Register(mux *http.ServeMux) {
 		"label/{name}/values": a.labelValues,
 		"series":              a.series,
 		"metadata":            a.metadata,
-		"rules":               rules,
 		"status/buildinfo":    buildInfo,
 	} {
 		for _, method := range []string{http.MethodGet, http.MethodPost} {
@@ -146,11 +145,6 @@ func succeedLimited[T any](w http.ResponseWriter, r *http.Request, list []T) err
 		return err
 	}
 	return succeed(w, list, warnings...)
-}
-
-// rules lists none, as this server evaluates none. Grafana asks for them.
-func rules(w http.ResponseWriter, _ *http.Request) error {
-	return succeed(w, map[string][]struct{}{"groups": {}})
 }
 
 // buildInfo names the Prometheus release whose engine this is. Grafana turns features on by it.

@@ -157,7 +157,10 @@ func (a API) exemplars(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	within, _ := rangeParameters(r) // selected has checked them
-	series = slices.DeleteFunc(series, func(s store.Series) bool { return s.Kind != store.SpanRollups })
+	series = slices.DeleteFunc(series, func(s store.Series) bool {
+		bound := s.Labels.Get(model.BucketLabel) // one bucket stands for its histogram
+		return s.Kind != store.SpanRollups || bound != "" && bound != "+Inf" || !s.Labels.Has(store.LabelOperation)
+	})
 	all, stride := []seriesExemplars{}, len(series)/exemplarSeries+1
 	for i := 0; i < len(series); i += stride {
 		spans, err := a.Exemplars(r.Context(), access.Tenant(r.Context()), series[i].Labels, within, exemplarCount*stride/len(series))
