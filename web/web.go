@@ -17,6 +17,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/zeebo/xxh3"
 
+	"github.com/vagus/vagus/alerts"
 	"github.com/vagus/vagus/internal/access"
 	"github.com/vagus/vagus/internal/httpapi"
 	"github.com/vagus/vagus/query/metrics"
@@ -30,6 +31,8 @@ var files embed.FS
 type Options struct {
 	Traces  *traces.Reader
 	Metrics *metrics.Reader
+	// Alerts, if set, gives the alerts page.
+	Alerts *alerts.Manager
 	// Stats are Vagus's metrics about itself.
 	Stats prometheus.Gatherer
 	// OTLPHTTP and OTLPGRPC are the addresses that an empty server tells people to send to.
@@ -61,6 +64,10 @@ func (p *Pages) Register(mux *http.ServeMux) {
 	} {
 		mux.Handle("GET /"+route, p.handler(build))
 	}
+	if p.Alerts != nil {
+		mux.Handle("GET /alerts", p.handler(p.alerts))
+		mux.Handle("POST /alerts", p.handler(p.changeSilences))
+	}
 	mux.Handle("GET /suggest", httpapi.Handler(p.suggest))
 }
 
@@ -84,7 +91,7 @@ func (p *page) parameter(name string) string { return p.request.FormValue(name) 
 
 // Menu lists the sections. Its links keep the page's time range.
 func (p *page) Menu() (menu []choice) {
-	for _, entry := range [][3]string{{"services", "Services", ""}, {"search", "Search", "search"}, {"map", "Map", "map"}, {"health", "Health", "health"}} {
+	for _, entry := range [][3]string{{"services", "Services", ""}, {"search", "Search", "search"}, {"map", "Map", "map"}, {"alerts", "Alerts", "alerts"}, {"health", "Health", "health"}} {
 		menu = append(menu, choice{entry[1], p.Period.Link(entry[2]), entry[0] == p.Section})
 	}
 	return menu

@@ -32,6 +32,7 @@ func newRootCommand() *cobra.Command {
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
-	root.AddCommand(newServeCommand(), newServicesCommand(), newQueryCommand(), newImportCommand(), newCheckCommand(), newDeadLettersCommand(), newTraceCommand(), newTracesCommand(), newWhyCommand())
+	root.AddCommand(newAlertsCommand(), newDashboardsCommand())
+	root.AddCommand(newServeCommand(), newServicesCommand(), newQueryCommand(), newImportCommand(), newCheckCommand(), newDeadLettersCommand(), newTraceCommand(), newTracesCommand(), newWhyCommand(), newPolicyCommand(), newProxyCommand(), newDemoCommand())
 	return root
 }

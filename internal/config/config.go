@@ -23,6 +23,13 @@ type Config struct {
 	Kafka         Kafka         `yaml:"kafka"`
 	Elasticsearch Elasticsearch `yaml:"elasticsearch"`
 	InfluxDB      InfluxDB      `yaml:"influxdb"`
+
+	Alerts      Alerts      `yaml:"alerts"`
+	Objectives  []Objective `yaml:"objectives"`
+	RemoteWrite RemoteWrite `yaml:"remote_write"`
+
+	Forward Forward `yaml:"forward"`
+	Inputs  Inputs  `yaml:"inputs"`
 }
 
 // The values of Config.Sample.
@@ -92,10 +99,16 @@ func Default() Config {
 		Metrics:   Metrics{SpanSeriesPerService: 2000, MetricSeriesPerService: 50_000},
 		Retention: Retention{Traces: Duration{7 * day}, Metrics: Duration{90 * day}},
 
+		Alerts:      Alerts{Repeat: Duration{4 * time.Hour}},
+		RemoteWrite: RemoteWrite{Tenant: "default"},
+
 		Access:        Access{Proxy: SignInProxy{UserHeader: "X-Forwarded-User"}},
 		Kafka:         defaultKafka(),
 		Elasticsearch: Elasticsearch{Prefix: "vagus", Shards: 1, Replicas: 1},
 		InfluxDB:      InfluxDB{Bucket: "vagus"},
+
+		Forward: defaultForward(),
+		Inputs:  defaultInputs(),
 	}
 }
 
@@ -125,5 +138,7 @@ func (c *Config) Validate() error {
 	need(c.Retention.Metrics.Duration > 0, "retention.metrics must be above 0")
 	need(c.Retention.Disk == 0 || c.Retention.Disk >= 1<<20, "retention.disk is %d bytes; give it a unit, as in 20GB", c.Retention.Disk)
 	c.validateCluster(need)
+	c.validateAlerts(need)
+	c.validateInputs(need)
 	return errors.Join(faults...)
 }

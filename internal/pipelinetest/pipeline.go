@@ -41,6 +41,8 @@ type Pipeline struct {
 	settings config.Config
 	disk     *vfs.MemFS
 	stop     func()
+	launch   func(role func(context.Context) error)
+	extra    []func(context.Context) error
 }
 
 // Start runs a pipeline with the default settings, as changed by each edit, until the test ends.
@@ -83,10 +85,20 @@ func (p *Pipeline) start() {
 	roles.Go(func() error {
 		return aggregator.Run(ctx, aggregator.Options{Queue: p.Queue, Store: p.Metrics, Settings: p.settings.Metrics, Stats: p.Stats})
 	})
+	p.launch = func(role func(context.Context) error) { roles.Go(func() error { return role(ctx) }) }
+	for _, role := range p.extra {
+		p.launch(role)
+	}
 	p.stop = func() {
 		cancel()
 		p.Must(errors.Join(roles.Wait(), p.Queue.Close(), p.Traces.Close(), p.Metrics.Close()))
 	}
+}
+
+// AddRole runs one more part, now and after each restart.
+func (p *Pipeline) AddRole(role func(context.Context) error) {
+	p.extra = append(p.extra, role)
+	p.launch(role)
 }
 
 // Restart stops cleanly, stays down for a while, and starts again.

@@ -12,12 +12,18 @@ import (
 	"github.com/vagus/vagus/web"
 )
 
-// addQueryRoutes adds the read side to readRoutes, and returns the pages among it.
-func (s *server) addQueryRoutes() *web.Pages {
-	metricReader := metrics.NewReader(s.metrics)
-	traceReader := traces.NewReader(s.traces, s.metrics, traces.Options{
+func (s *server) openReaders() {
+	s.metricReader = metrics.NewReader(s.metrics)
+	s.traceReader = traces.NewReader(s.traces, s.metrics, traces.Options{
 		SampleAll: s.Config.Sample == config.SampleAll, HeadSampled: s.Config.Metrics.HeadSampled, Backlog: s.collectorBacklog,
 	})
+	s.metricReader.Calls = servicemap.Reader{Traces: s.traceReader, Metrics: s.metricReader}.Calls
+}
+
+// addQueryRoutes adds the read side to readRoutes, and returns the pages among it.
+func (s *server) addQueryRoutes() *web.Pages {
+	metricReader, traceReader := s.metricReader, s.traceReader
+	s.alerts.Register(s.readRoutes)
 	metricReader.Register(s.readRoutes)
 	promapi.API{Metrics: metricReader, Exemplars: traceReader.Exemplars}.Register(s.readRoutes)
 	serviceMap := servicemap.Reader{Traces: traceReader, Metrics: metricReader}
@@ -25,7 +31,7 @@ func (s *server) addQueryRoutes() *web.Pages {
 	jaegerapi.API{Traces: traceReader, Map: serviceMap}.Register(s.readRoutes)
 	tempoapi.API{Traces: traceReader}.Register(s.readRoutes)
 	pages := web.New(web.Options{
-		Traces: traceReader, Metrics: metricReader, Stats: s.stats.Registry,
+		Traces: traceReader, Metrics: metricReader, Alerts: s.alerts, Stats: s.stats.Registry,
 		OTLPHTTP: s.listeners.addresses.OTLPHTTP, OTLPGRPC: s.listeners.addresses.OTLPGRPC,
 	})
 	pages.Register(s.readRoutes)

@@ -33,6 +33,7 @@ func (s *server) otlpHandler(receiver *agent.Agent) http.Handler {
 func (s *server) httpHandler(receiver *agent.Agent) http.Handler {
 	mux := http.NewServeMux()
 	s.addHealthRoutes(mux)
+	s.addFeedbackRoutes(mux)
 
 	imports := receiver.HTTP(queue.Import)
 	imports.Handle("POST /wait", httpapi.Handler(s.waitForImport))

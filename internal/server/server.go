@@ -14,12 +14,16 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/vagus/vagus/aggregator"
+	"github.com/vagus/vagus/alerts"
 	"github.com/vagus/vagus/collector"
+	"github.com/vagus/vagus/collector/feedback"
 	"github.com/vagus/vagus/internal/access"
 	"github.com/vagus/vagus/internal/config"
 	"github.com/vagus/vagus/internal/queue"
 	"github.com/vagus/vagus/internal/stats"
 	"github.com/vagus/vagus/internal/store"
+	"github.com/vagus/vagus/query/metrics"
+	"github.com/vagus/vagus/query/traces"
 )
 
 // Options are what a server is started with.
@@ -32,6 +36,8 @@ type Options struct {
 	TrustLoopback bool
 	// Ready, if set, is called once the server answers, with the addresses that it got.
 	Ready func(config.Listen)
+	// Demo, if set, is served at DemoPath.
+	Demo http.Handler
 }
 
 type server struct {
@@ -45,6 +51,13 @@ type server struct {
 	metrics store.Metrics // nil unless it is an aggregator or answers queries
 	cluster cluster
 	closers []func() error // called in reverse
+
+	// These are nil unless the process answers queries.
+	metricReader *metrics.Reader
+	traceReader  *traces.Reader
+	alerts       *alerts.Manager
+
+	feedback *feedback.Service
 
 	listeners listeners
 	// readRoutes are served on the HTTP port, to requests with the read scope.
@@ -78,10 +91,15 @@ func Run(ctx context.Context, options Options) (err error) {
 		return err
 	}
 
+	if err := s.openAlerts(); err != nil {
+		return err
+	}
+
+	s.openFeedback(ctx)
 	workCtx, stopWork := context.WithCancel(context.WithoutCancel(ctx))
 	defer stopWork()
 	work, workCtx := errgroup.WithContext(workCtx)
-	for _, run := range []func(context.Context) error{s.runCollector, s.runAggregator, s.runRetention, s.runIntake, s.watchCluster} {
+	for _, run := range []func(context.Context) error{s.runCollector, s.runAggregator, s.runRetention, s.runAlerts, s.runRemoteWrite, s.storeOwnMetrics, s.runIntake, s.watchCluster, s.feedback.Run} {
 		work.Go(func() error { return run(workCtx) })
 	}
 
@@ -101,7 +119,7 @@ func Run(ctx context.Context, options Options) (err error) {
 }
 
 func (s *server) validate() error {
-	return errors.Join(s.Config.Validate(), aggregator.CheckPromoted(s.Config.Metrics.Promote))
+	return errors.Join(s.Config.Validate(), aggregator.CheckPromoted(s.Config.Metrics.Promote), alerts.Check(s.Config))
 }
 
 // await gives up on consumers that are stuck, as on a full disk. Their stores are then left open.

@@ -128,7 +128,7 @@ func TestPrometheusAPIAsGrafanaCallsIt(t *testing.T) {
 	r.wantIn(api+"query_exemplars?query=test&start=1798880000000&end=1798880060000", `"data":[]`)
 	r.wantIn(api+"query_exemplars?query="+url.QueryEscape("rate(vagus_span_duration_seconds[1m])"), `"trace_id":"`+id)
 	r.wantIn(api+"labels?match[]=vagus_spans_total", `"operation"`)
-	r.wantIn(api+"label/__name__/values", `["vagus_span_duration_seconds","vagus_spans_total"`)
+	r.wantIn(api+"label/__name__/values", `"vagus_span_duration_seconds","vagus_spans_total"`)
 	r.wantIn(api+"label/U__service/values", `["shop"]`)
 	r.wantIn(api+"series?limit=1&match[]="+url.QueryEscape(`{service="shop"}`), `"entry":"true"`, "truncated")
 	r.wantIn(api+"metadata", `"vagus_spans_total":[{"type":"counter"`)

@@ -23,6 +23,7 @@ const (
 	Spans      = "spans"
 	DataPoints = "data_points"
 	Bytes      = "bytes"
+	Notices    = "notices"
 )
 
 // New returns Stats with a registry of its own.

@@ -1,0 +1,61 @@
+package web
+
+import (
+	"net/http"
+	"time"
+
+	"github.com/vagus/vagus/alerts"
+	"github.com/vagus/vagus/alerts/notify"
+	"github.com/vagus/vagus/internal/access"
+	"github.com/vagus/vagus/internal/httpapi"
+	"github.com/vagus/vagus/internal/store"
+)
+
+type alertsContent struct {
+	Alerts      []alertRow
+	Silences    []alerts.Silence
+	Reliability []alerts.Reliability
+	MayChange   bool
+}
+
+type alertRow struct{ alerts.Listed }
+
+// Match is the silence for this alert alone.
+func (r alertRow) Match() string { return notify.LabelText(r.Labels) }
+
+func (p *Pages) alerts(current *page) error {
+	ctx := current.request.Context()
+	content := &alertsContent{MayChange: access.May(ctx, access.Admin)}
+	current.Template, current.Section, current.Title, current.Content = "alerts", "alerts", "Alerts", content
+	listed, err := p.Alerts.Alerts(ctx, current.tenant)
+	if err != nil {
+		return err
+	}
+	for _, alert := range listed {
+		content.Alerts = append(content.Alerts, alertRow{alert})
+	}
+	if content.Silences, err = p.Alerts.Silences(ctx, current.tenant); err != nil {
+		return err
+	}
+	content.Reliability, err = p.Alerts.Reliability(ctx, current.tenant, store.Range{Start: time.Now().AddDate(0, 0, -30), End: time.Now()})
+	return err
+}
+
+// changeSilences takes the page's two forms: one starts a silence, and one ends it.
+func (p *Pages) changeSilences(current *page) error {
+	ctx := current.request.Context()
+	if !access.May(ctx, access.Admin) {
+		return httpapi.Errorf(http.StatusForbidden, "silences need the admin scope")
+	}
+	var err error
+	if id := current.parameter("end"); id != "" {
+		err = p.Alerts.EndSilence(ctx, current.tenant, id)
+	} else {
+		length, _ := time.ParseDuration(current.parameter("for")) // without one, the silence is refused as already over
+		_, err = p.Alerts.AddSilence(ctx, alerts.Silence{Tenant: current.tenant, Match: current.parameter("match"), Until: time.Now().Add(length), By: access.User(ctx)})
+	}
+	if err == nil {
+		current.Redirect = "./alerts"
+	}
+	return err
+}
