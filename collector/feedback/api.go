@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"io"
 	"net/http"
 	"time"
 
@@ -74,11 +75,12 @@ func (s *Service) Register(mux *http.ServeMux, require func(access.Scope, http.H
 }
 
 func (s *Service) serveReport(w http.ResponseWriter, r *http.Request) error {
-	report, tenant, now := &steer.Report{}, access.Tenant(r.Context()), time.Now()
-	err := json.NewDecoder(http.MaxBytesReader(w, r.Body, maxBodyBytes)).Decode(report)
+	var report *steer.Report
+	text, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxBodyBytes))
 	if err == nil {
-		err = CheckReport(report)
+		report, err = DecodeReport(text)
 	}
+	tenant, now := access.Tenant(r.Context()), time.Now()
 	if err != nil {
 		s.options.Stats.Dropped(stats.Requests, "bad_report", 1)
 		return httpapi.BadRequest(err)

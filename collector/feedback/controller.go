@@ -13,6 +13,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/go-json-experiment/json" // over twice as fast as encoding/json, on most of the controller's work
+
 	"github.com/vagus/vagus/internal/latency"
 	"github.com/vagus/vagus/internal/steer"
 )
@@ -62,8 +64,16 @@ func NewController() *Controller {
 	return &Controller{environments: map[string]*environment{}}
 }
 
-// CheckReport names what is wrong with a report from outside.
-func CheckReport(report *steer.Report) error {
+// DecodeReport reads a report from outside, or names what is wrong with it.
+func DecodeReport(text []byte) (*steer.Report, error) {
+	report := &steer.Report{}
+	if err := json.Unmarshal(text, report); err != nil {
+		return nil, err
+	}
+	return report, checkReport(report)
+}
+
+func checkReport(report *steer.Report) error {
 	switch {
 	case report.ID == "" || report.Service == "":
 		return errors.New("a report needs an id and a service")
@@ -77,7 +87,7 @@ func CheckReport(report *steer.Report) error {
 	for i := range report.Flows {
 		f := &report.Flows[i]
 		numbers := []float64{f.Arrived, f.Throttled, f.Shed, f.Barred, f.Succeeded, f.Failed, f.Abandoned, f.Below, f.OwnSeconds, f.TotalSeconds, float64(f.InFlight)}
-		if slices.Min(numbers) < 0 || slices.Max(numbers) > 1e12 || !f.Priority.Valid() {
+		if slices.ContainsFunc(numbers, implausible) || !f.Priority.Valid() {
 			return fmt.Errorf("flow %d: a count or the priority is out of range", i+1)
 		}
 		if max(len(f.Peer), len(f.Door), len(f.PeerService), len(f.Example)) > steer.MaxNameBytes {
@@ -94,7 +104,10 @@ func CheckReport(report *steer.Report) error {
 	return nil
 }
 
-// Observe takes a report that has passed CheckReport and arrived at now. It keeps the report.
+// implausible keeps out numbers whose ratios could overflow.
+func implausible(n float64) bool { return n != 0 && (n < 1e-10 || n > 1e12) }
+
+// Observe takes a report that is valid and arrived at now. It keeps the report.
 func (c *Controller) Observe(report *steer.Report, now time.Time) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
