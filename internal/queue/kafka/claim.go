@@ -20,6 +20,7 @@ type claim struct {
 	partition int32
 
 	committed    position
+	confirmed    time.Time // when a commit that succeeded began
 	history      history
 	transactions *producer // made at the first output
 }
@@ -118,9 +119,11 @@ func (c *claim) Reject(ctx context.Context, record queue.Record, cause error) er
 }
 
 func (c *claim) Commit(ctx context.Context, to queue.Position, output []queue.Record) error {
-	if to == c.Position() && len(output) == 0 {
+	// A commit that changes nothing still asks now and then whether the partition is ours.
+	if to == c.Position() && len(output) == 0 && time.Since(c.confirmed) < c.queue.options.Settings.SessionTimeout.Duration/2 {
 		return nil
 	}
+	began := time.Now()
 	next := position{Resume: to.Resume, Done: to.Done, Lineage: c.committed.Lineage}
 	var err error
 	if next.Seen, err = c.saveHistory(ctx, to.Resume); err != nil {
@@ -134,7 +137,7 @@ func (c *claim) Commit(ctx context.Context, to queue.Position, output []queue.Re
 	if err != nil {
 		return fmt.Errorf("commit: %w", c.queue.explain(err))
 	}
-	c.committed = next
+	c.committed, c.confirmed = next, began
 	return nil
 }
 

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"os"
 	"strings"
 	"sync"
 	"syscall"
@@ -98,17 +99,19 @@ func (q *Queue) Ping(context.Context) error {
 	return q.explain(err)
 }
 
-// clientSettings returns new settings, as a client keeps and shares what it is given.
-func (q *Queue) clientSettings() (*sarama.Config, error) {
-	s := &q.options.Settings
+func (q *Queue) clientSettings() (*sarama.Config, error) { return ClientSettings(q.options.Settings) }
+
+// ClientSettings returns new settings for reaching the brokers, as a client keeps what it is given.
+func ClientSettings(s config.Kafka) (*sarama.Config, error) {
 	c := sarama.NewConfig()
 	c.ClientID = s.Prefix
 	c.Version = sarama.V2_8_0_0 // the first with topic ids
-	c.Net.DialTimeout = 5 * time.Second
+	c.Net.DialTimeout, c.Net.ReadTimeout = 5*time.Second, 12*time.Second
+	// Requests tell the broker to give up before we do.
+	c.Admin.Timeout, c.Producer.Timeout, c.Metadata.Timeout = 10*time.Second, 10*time.Second, 10*time.Second
 	c.Metadata.Full = false
 	c.Metadata.AllowAutoTopicCreation = false
 	c.Metadata.Retry.Max = 2
-	c.Admin.Timeout = 20 * time.Second
 	if s.TLS.On() {
 		trust, err := s.TLS.Load("kafka")
 		if err != nil {
@@ -166,6 +169,8 @@ func (q *Queue) explain(err error) error {
 		words = fmt.Sprintf("the user needs Describe and Write on the transactional ids that start with %q", s.Prefix)
 	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF), errors.Is(err, syscall.ECONNRESET), errors.As(err, new(sarama.PacketDecodingError)):
 		err = errors.New("it broke off the connection: it is restarting, it is not Kafka 2.8 or later, or kafka.tls and kafka.sasl do not suit this listener")
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		err = errors.New("it does not answer in time: it is overloaded or cut off, or it is not Kafka")
 	default:
 		err = remote.Explain(err, "kafka")
 	}

@@ -152,7 +152,8 @@ func TestABucketsOwnRetentionIsReportedAndStopsNoWrite(t *testing.T) {
 		must(0, s.query(t.Context(), "CREATE DATABASE "+quote('"', options.Settings.Bucket)+" WITH DURATION 3d", nil))
 	} else {
 		bucket := must(open(t, options).client.BucketsAPI().FindBucketByName(t.Context(), options.Settings.Bucket))
-		bucket.RetentionRules[0].EverySeconds = int64(3 * day / time.Second)
+		rule := &bucket.RetentionRules[0]
+		rule.EverySeconds, rule.ShardGroupDurationSeconds = int64(3*day/time.Second), new(int64(3600))
 		must(s.client.BucketsAPI().UpdateBucket(t.Context(), bucket))
 	}
 	s = open(t, options)
