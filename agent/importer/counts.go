@@ -10,6 +10,7 @@ import (
 	"github.com/zeebo/xxh3"
 	"google.golang.org/protobuf/encoding/protowire"
 
+	"github.com/vagus/vagus/agent/accesslog"
 	"github.com/vagus/vagus/agent/internal/foreign"
 	"github.com/vagus/vagus/internal/otlp"
 )
@@ -21,6 +22,8 @@ type Counts struct {
 	Services   int64 `json:"services"`
 	ErrorSpans int64 `json:"error_spans"`
 	DataPoints int64 `json:"data_points"`
+	// Counts has the lines of access logs.
+	accesslog.Counts
 	// Refused counts the records that could not be read. The caller adds those that the server refused.
 	Refused int64 `json:"refused"`
 	// First and Last bound the times of the spans and data points that have one.

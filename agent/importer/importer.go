@@ -47,12 +47,14 @@ var errTooLarge = fmt.Errorf("a single record is larger than the limit of %d MiB
 
 // ErrUnknownFormat is the cause when a file holds nothing that can be imported.
 var ErrUnknownFormat = errors.New("found no traces or metrics; the formats are OTLP " +
-	"(protobuf, length-prefixed protobuf, JSON, JSON lines), Jaeger JSON, Tempo JSON and Zipkin v2 JSON")
+	"(protobuf, length-prefixed protobuf, JSON, JSON lines), Jaeger JSON, Tempo JSON, Zipkin v2 JSON and access logs; " +
+	"for an access log that is not common, combined, JSON or ingress-nginx, set --format to the server's own format line")
 
 // Importer reads files one after another and adds up what they hold.
 type Importer struct {
 	send  func(Signal, []byte) error
 	tally tally
+	logs  AccessLogs
 }
 
 // New returns an Importer that gives each request to send, which may keep it.
@@ -133,6 +135,8 @@ func (f *file) read(r io.Reader) error {
 	binary := slices.ContainsFunc(head, func(b byte) bool { return b < ' ' && b != '\t' && b != '\n' && b != '\r' })
 	text := bytes.TrimSpace(head)
 	switch {
+	case f.isAccessLog(in, binary):
+		return f.readAccessLog(in)
 	case binary && head[0] == requestTag:
 		return f.readProtobuf(in, false)
 	case len(text) == 0 || text[0] == '{' || text[0] == '[':

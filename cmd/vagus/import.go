@@ -13,26 +13,37 @@ import (
 	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
 
+	"github.com/vagus/vagus/agent/accesslog"
 	"github.com/vagus/vagus/agent/importer"
+	"github.com/vagus/vagus/internal/config"
 	"github.com/vagus/vagus/internal/terminal"
 )
 
 func newImportCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "import FILE...",
-		Short: "Send saved traces or metrics to a running server, unsampled",
-		Long: "Send saved traces or metrics to a running server, unsampled.\n\n" +
+		Short: "Send saved traces, metrics or access logs to a running server, unsampled",
+		Long: "Send saved traces, metrics or access logs to a running server, unsampled.\n\n" +
 			"A file may be OTLP (protobuf, length-prefixed protobuf, JSON, JSON lines), Jaeger JSON,\n" +
-			"Tempo JSON or Zipkin v2 JSON, gzipped or not. The name - is standard input.\n" +
+			"Tempo JSON, Zipkin v2 JSON or an access log, gzipped or not. The name - is standard input.\n" +
 			"Importing a file again changes nothing.",
 		Args: cobra.MinimumNArgs(1),
 	}
 	server, asJSON := clientFlags(command), jsonFlag(command)
+	var logs config.AccessLog
+	command.Flags().StringVar(&logs.Service, "service", accesslog.DefaultService, "the service that access logs belong to")
+	command.Flags().StringVar(&logs.Format, "format", "", formatUsage)
+	command.Flags().StringArrayVar(&logs.Routes, "route", nil, "a route of an access log, such as /users/{name}; may be repeated")
 	command.RunE = func(command *cobra.Command, paths []string) error {
+		source, err := accesslog.NewSource(logs)
+		if err != nil {
+			return err
+		}
 		upload := importer.StartUpload(command.Context(), server)
 		reader := importer.New(upload.Send)
 		var faults []error
 		for _, path := range paths {
+			reader.SetAccessLogs(importer.AccessLogs{Source: source, Forced: logs.Format != "", Warn: warnOfLine(command, path)})
 			err := importFile(command, reader, path)
 			if errors.Is(err, importer.ErrServer) {
 				break
@@ -41,7 +52,7 @@ func newImportCommand() *cobra.Command {
 		}
 		outcome, uploadErr := upload.Finish(command.Context())
 		counts, countErr := reader.Finish()
-		err := errors.Join(append(faults, uploadErr, countErr)...)
+		err = errors.Join(append(faults, uploadErr, countErr)...)
 		if errors.Is(uploadErr, importer.ErrServer) || err != nil && counts.Spans+counts.DataPoints == 0 {
 			return err
 		}
@@ -56,6 +67,14 @@ func newImportCommand() *cobra.Command {
 		return errors.Join(err, printErr)
 	}
 	return command
+}
+
+const formatUsage = "an access log's own format line, as nginx, Apache or Tomcat has it (default: recognise the usual ones)"
+
+func warnOfLine(command *cobra.Command, path string) func(error) {
+	return func(fault error) {
+		fmt.Fprintln(command.ErrOrStderr(), "vagus:", terminal.Safe(path+": "+fault.Error()))
+	}
 }
 
 // importFile puts the file's name before each line of its error.
@@ -108,6 +127,9 @@ func importSummary(command *cobra.Command, c importer.Counts) string {
 	}
 	if c.DataPoints > 0 {
 		parts = append(parts, count(c.DataPoints, "data point"))
+	}
+	if c.Lines > 0 {
+		parts = append(parts, fmt.Sprintf("%s (%s unparsed, %s with a 5xx)", count(c.Lines, "log line"), humanize.Comma(c.Unparsed), humanize.Comma(c.Responses5xx)))
 	}
 	if c.Refused > 0 {
 		parts = append(parts, humanize.Comma(c.Refused)+" refused")
