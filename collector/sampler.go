@@ -156,6 +156,9 @@ func (s *sampler) sample(record *queue.Record, spans []otlp.Span, kept []store.K
 	var service *serviceSampler
 	for i := range spans {
 		span := &spans[i]
+		if span.CarriesLog() {
+			continue // it only follows the verdict
+		}
 		if span.Scope.Resource != resource {
 			resource, service = span.Scope.Resource, s.service(t, span.Scope.Resource, record.Arrival)
 		}

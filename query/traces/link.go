@@ -30,7 +30,7 @@ type Links struct {
 
 // Reset links spans, which must outlive l's use.
 func (l *Links) Reset(spans []otlp.Span) {
-	l.index(spans)
+	l.index(foldLogs(spans))
 	l.Parent = l.Parent[:0]
 	parentsFirst := true
 	for i, span := range l.Spans {

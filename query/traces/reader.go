@@ -92,7 +92,7 @@ func (r *Reader) Assemble(trace *store.Trace) *Tree {
 }
 
 func hidden(trace *store.Trace) bool {
-	return trace.Verdict.Reason == sampling.DropRule || len(trace.Spans) == 0
+	return trace.Verdict.Reason == sampling.DropRule || onlyLogs(trace.Spans)
 }
 
 func (r *Reader) missing(ctx context.Context, id otlp.TraceID) error {
