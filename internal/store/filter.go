@@ -29,6 +29,8 @@ type Sieve struct {
 	New func() func(spans []otlp.Span) bool
 	// Outlines says that the test reads only ids, times, name, kind, status and the service's name.
 	Outlines bool
+	// Keys are the only attributes of the spans themselves that the test reads.
+	Keys []string
 }
 
 // SpanFilter passes a span that meets all of its fields. A zero field asks nothing.

@@ -50,7 +50,11 @@ func attributeField(scope, key string) *field {
 		f.read = func(e *evaluator, span *otlp.Span, values []value) []value {
 			return resource(e, span, appendAttribute(values, span.Attributes.Get(keys...)))
 		}
-	case "span", "event", "link", "instrumentation":
+	case "span":
+		f.read = func(_ *evaluator, span *otlp.Span, values []value) []value {
+			return appendAttribute(values, span.Attributes.Get(keys...))
+		}
+	case "event", "link", "instrumentation":
 		f.read = func(_ *evaluator, span *otlp.Span, values []value) []value {
 			eachAttributes(span, scope, func(attributes otlp.Attributes) { values = appendAttribute(values, attributes.Get(keys...)) })
 			return values

@@ -49,7 +49,11 @@ func (q *Query) Each(ctx context.Context, reader *traces.Reader, tenant string, 
 // sieve is the query itself, run on as little of each span as it needs.
 func (q *Query) sieve(ctx context.Context, within store.Range) store.Sieve {
 	outlines := !slices.ContainsFunc(q.fields, func(f *field) bool { return !f.inOutline() })
-	return store.Sieve{Outlines: outlines, New: func() func([]otlp.Span) bool {
+	var keys []string
+	for _, f := range q.fields {
+		keys = append(keys, f.keys...)
+	}
+	return store.Sieve{Outlines: outlines, Keys: keys, New: func() func([]otlp.Span) bool {
 		e := newEvaluator(within)
 		return func(spans []otlp.Span) bool {
 			sets, err := e.run(ctx, q, spans)

@@ -61,6 +61,9 @@ func kindNames() []string {
 
 // appendAttribute appends an attribute's value, or the items of an array.
 func appendAttribute(values []value, attribute otlp.Value) []value {
+	if len(attribute) == 0 {
+		return values
+	}
 	if text := attribute.Str(); len(text) > 0 {
 		return append(values, stringValue(text))
 	}

@@ -22,8 +22,12 @@ type cursor struct {
 	tenant string
 	blocks []*blockInfo
 
+	// keys are the attributes that block.Projected gives.
+	keys        []string
+	projections map[*blockInfo]block.Projection
+
 	// splits, if set, stands in for the index.
-	splits       splitTraces
+	splits       *splitTraces
 	index, pages *pebble.Iterator // opened on first use
 	open         []openPage       // the last used first
 	places       []place
@@ -73,8 +77,10 @@ func (c *cursor) locate(id otlp.TraceID, known *place) ([]place, error) {
 		}
 	}
 	if known != nil && c.splits != nil {
-		for _, entry := range c.splits.find(hash) {
-			add(entry.number, entry.page)
+		for _, entry := range c.splits.near(hash) {
+			if entry.hash == hash {
+				add(entry.number, entry.page)
+			}
 		}
 		return c.places, nil
 	}
@@ -124,7 +130,13 @@ func (c *cursor) load(into *block.Page, at place, detail block.Detail) (exists b
 	if err != nil {
 		return false, err
 	}
-	return true, into.Open(c.codec, dictionary, content, detail)
+	if detail == block.Projected && c.projections[at.block] == nil {
+		if c.projections == nil || len(c.projections) == mostOpenPages {
+			c.projections = map[*blockInfo]block.Projection{}
+		}
+		c.projections[at.block] = dictionary.Project(c.keys)
+	}
+	return true, into.Open(c.codec, dictionary, content, detail, c.projections[at.block])
 }
 
 func (p place) describe(err error) error {

@@ -9,7 +9,6 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/vagus/vagus/internal/otlp"
-	"github.com/vagus/vagus/internal/store"
 	"github.com/vagus/vagus/internal/store/local/block"
 )
 
@@ -79,8 +78,17 @@ func (s *search) newSifter() *sifter {
 	if sieve.New != nil {
 		next.test, next.judged = sieve.New(), map[otlp.TraceID]bool{}
 	}
-	if sieve.New != nil && !sieve.Outlines || slices.ContainsFunc(s.filter.AnyOf, func(f store.SpanFilter) bool { return len(f.Attributes) > 0 }) {
-		next.detail = block.Everything
+	next.keys = slices.Clone(sieve.Keys)
+	for _, f := range s.filter.AnyOf {
+		for _, attribute := range f.Attributes {
+			next.keys = append(next.keys, attribute.Keys...)
+		}
+	}
+	switch {
+	case sieve.New != nil && (!sieve.Outlines || len(next.keys) > 0):
+		next.detail = block.Projected
+	case len(next.keys) > 0:
+		next.detail = block.Everything // the index has chosen these pages, so most will be read whole anyway
 	}
 	return next
 }

@@ -9,7 +9,10 @@ import (
 
 // splitTraces is the part of the trace index that names traces with more than one piece, in order of hash.
 // A long scan reads it once, rather than ask the index about every trace.
-type splitTraces []splitEntry
+type splitTraces struct {
+	entries []splitEntry
+	starts  []uint32 // where each bucket of hashes begins
+}
 
 type splitEntry struct {
 	hash   traceHash
@@ -21,11 +24,11 @@ type splitEntry struct {
 const mostSplitSpans = 40_000_000
 
 // readSplits may also keep traces of one piece.
-func (c *cursor) readSplits(ctx context.Context) (splitTraces, error) {
+func (c *cursor) readSplits(ctx context.Context) (*splitTraces, error) {
 	if err := c.iterator(&c.index, prefixTrace); err != nil {
 		return nil, err
 	}
-	all := splitTraces{}
+	var all []splitEntry
 	oneGeneration := c.blocks[0].number/blocksPerGeneration == c.blocks[len(c.blocks)-1].number/blocksPerGeneration
 	read := 0
 	for c.index.SeekGE(generationKey(nil, c.blocks[0].number/blocksPerGeneration)); c.index.Valid(); c.index.Next() {
@@ -46,24 +49,27 @@ func (c *cursor) readSplits(ctx context.Context) (splitTraces, error) {
 	if !oneGeneration {
 		slices.SortFunc(all, func(a, b splitEntry) int { return cmp.Or(cmp.Compare(a.hash, b.hash), cmp.Compare(a.number, b.number)) })
 	}
-	return all, c.index.Error()
+	return newSplitTraces(all), c.index.Error()
 }
 
-// find starts where the hash would be if hashes were evenly spread, which they nearly are.
-func (s splitTraces) find(hash traceHash) splitTraces {
-	low, high := 0, len(s)
-	for step, at := 16, int(uint64(hash>>8)*uint64(len(s))>>32); low <= at && at < high; step *= 2 {
-		if s[at].hash < hash {
-			low, at = at+1, at+step
-		} else {
-			high, at = at, at-step
-		}
+// bucket is even, as hashes are.
+func (s *splitTraces) bucket(hash traceHash) int {
+	return int(uint64(hash>>8) * uint64(len(s.starts)-1) >> 32)
+}
+
+func newSplitTraces(entries []splitEntry) *splitTraces {
+	s := &splitTraces{entries: entries, starts: make([]uint32, len(entries)/2+2)}
+	for _, entry := range entries {
+		s.starts[s.bucket(entry.hash)+1]++
 	}
-	first, _ := slices.BinarySearchFunc(s[low:high], hash, func(e splitEntry, hash traceHash) int { return cmp.Compare(e.hash, hash) })
-	first += low
-	end := first
-	for end < len(s) && s[end].hash == hash {
-		end++
+	for i := range s.starts[1:] {
+		s.starts[i+1] += s.starts[i]
 	}
-	return s[first:end]
+	return s
+}
+
+// near returns the entries of a hash, and perhaps of its neighbours.
+func (s *splitTraces) near(hash traceHash) []splitEntry {
+	bucket := s.bucket(hash)
+	return s.entries[s.starts[bucket]:s.starts[bucket+1]]
 }

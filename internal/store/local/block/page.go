@@ -19,13 +19,31 @@ type Page struct {
 	attributesOfLastUse int
 }
 
-// Open starts on a copy of a page.
-func (p *Page) Open(codec *Codec, dictionary *Dictionary, page []byte, detail Detail) error {
+// Projection lists, for each shape of one Dictionary, the columns to read.
+type Projection [][]column
+
+// Project chooses the attributes that have one of some keys.
+func (d *Dictionary) Project(keys []string) Projection {
+	projection := make(Projection, len(d.shapes))
+	for i := range d.shapes {
+		for _, c := range d.shapes[i].columns {
+			if c.skipped = !slices.Contains(keys, string(d.keys[c.key].name)); !c.skipped || c.constant == 0 {
+				projection[i] = append(projection[i], c)
+			}
+		}
+	}
+	return projection
+}
+
+// Open starts on a copy of a page. Only Projected needs a projection.
+func (p *Page) Open(codec *Codec, dictionary *Dictionary, page []byte, detail Detail, projection Projection) error {
 	p.content, p.pieces = append(p.content[:0], page...), p.pieces[:0]
 	p.spans = slices.Grow(p.spans, pageSpans+pageSpans/4)
 	p.attributes, p.attributesOfLastUse = slices.Grow(p.attributes, min(p.attributesOfLastUse, 32*pageSpans)), 0
 	p.scanner.piece = pieceBuffer{Piece: Piece{Spans: p.spans}, attributes: p.attributes}
-	return p.scanner.Open(codec, dictionary, p.content, detail)
+	err := p.scanner.Open(codec, dictionary, p.content, detail)
+	p.scanner.projection = projection
+	return err
 }
 
 // Piece returns the piece at an index, which counts up from zero. It is nil past the end, and on damage.

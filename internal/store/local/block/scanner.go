@@ -15,6 +15,8 @@ const (
 	// Outlines gives ids, times, name, kind, status and service. The Scope is
 	// one of the service's, and perhaps not the span's own.
 	Outlines Detail = iota
+	// Projected is Everything, but for the span's attributes that the Projection leaves out.
+	Projected
 	// Everything gives the span as it was added.
 	Everything
 )
@@ -24,6 +26,7 @@ const (
 type Scanner struct {
 	dictionary *Dictionary
 	detail     Detail
+	projection Projection // set after Open, for Projected
 
 	ids, structure, codes, text, extras binio.Reader
 	times, numbers                      numberReader
@@ -48,7 +51,7 @@ func (s *Scanner) Open(codec *Codec, dictionary *Dictionary, page []byte, detail
 	*s = Scanner{dictionary: dictionary, detail: detail, streams: s.streams, inlined: s.inlined[:0], arena: s.arena[:0], piece: s.piece}
 	s.ids, s.times.packed = binio.NewReader(in.Bytes()), in.Bytes()
 	s.structure, s.times.widths = stream(), stream()
-	if detail == Everything {
+	if detail != Outlines {
 		s.numbers.packed = in.Bytes()
 		s.numbers.widths, s.codes, s.text, s.extras = stream(), stream(), stream(), stream()
 	}
@@ -93,8 +96,11 @@ func (s *Scanner) Next() *Piece {
 			start += s.times.read()
 		}
 		span.Start, span.End = start, start+s.times.read()
-		if s.detail == Everything {
-			s.readDetails(shape, span)
+		switch s.detail {
+		case Everything:
+			s.readDetails(shape, shape.columns, span)
+		case Projected:
+			s.readDetails(shape, s.projection[number], span)
 		}
 	}
 	if s.Err() != nil {
@@ -103,18 +109,18 @@ func (s *Scanner) Next() *Piece {
 	return &s.piece.Piece
 }
 
-func (s *Scanner) readDetails(shape *shape, span *otlp.Span) {
+func (s *Scanner) readDetails(shape *shape, columns []column, span *otlp.Span) {
 	if len(shape.scopes) > 1 {
 		span.Scope = pick(&s.codes, shape.scopes)
 	}
 	first := len(s.piece.attributes)
-	for _, c := range shape.columns {
+	for _, c := range columns {
 		k := &s.dictionary.keys[c.key]
 		var value otlp.Value
 		if c.constant > 0 {
 			value = k.value(int(c.constant - 1))
-		} else {
-			value = s.readValue(k)
+		} else if value = s.readValue(k); c.skipped {
+			continue
 		}
 		s.piece.attributes = append(s.piece.attributes, otlp.Attribute{Key: k.name, Value: value})
 	}
