@@ -17,6 +17,7 @@ import (
 func functions() template.FuncMap {
 	return template.FuncMap{
 		"ms":      milliseconds,
+		"seconds": func(s float64) string { return milliseconds(1000 * s) },
 		"number":  number,
 		"whole":   humanize.Comma,
 		"percent": percent,
@@ -36,6 +37,8 @@ func milliseconds(ms float64) string {
 // number gives about three significant digits.
 func number(value float64) string {
 	switch {
+	case value >= 999.5e6:
+		return strconv.FormatFloat(value/1e9, 'f', 1, 64) + "G"
 	case value >= 999.5e3:
 		return number(value/1e6) + "M"
 	case value >= 999.5:

@@ -22,6 +22,18 @@ type figure struct {
 	Value              float64
 }
 
+// Text gives the value in the unit that the metric's name has.
+func (f figure) Text() string {
+	switch {
+	case strings.Contains(f.Name, "_bytes") || f.Labels == "what=bytes":
+		return humanize.Bytes(uint64(f.Value))
+	case strings.HasSuffix(f.Name, "timestamp_seconds") && f.Value > 0:
+		return humanize.Time(time.Unix(int64(f.Value), 0))
+	default:
+		return number(f.Value)
+	}
+}
+
 func (p *Pages) health(current *page) error {
 	content := &healthContent{}
 	current.Template, current.Section, current.Title, current.Content = "health", "health", "Health", content

@@ -37,6 +37,8 @@ type Options struct {
 	Stats prometheus.Gatherer
 	// OTLPHTTP and OTLPGRPC are the addresses that an empty server tells people to send to.
 	OTLPHTTP, OTLPGRPC string
+	// Demo says that the server has a sample shop, whose switches get a page.
+	Demo bool
 }
 
 // Pages renders for the tenant in each request's context.
@@ -75,6 +77,7 @@ func (p *Pages) Register(mux *http.ServeMux) {
 type page struct {
 	request *http.Request
 	tenant  string
+	demo    bool
 
 	// Template names the page, and Section the entry of the menu that it belongs to.
 	Template, Section, Title string
@@ -91,7 +94,14 @@ func (p *page) parameter(name string) string { return p.request.FormValue(name) 
 
 // Menu lists the sections. Its links keep the page's time range.
 func (p *page) Menu() (menu []choice) {
-	for _, entry := range [][3]string{{"services", "Services", ""}, {"search", "Search", "search"}, {"map", "Map", "map"}, {"alerts", "Alerts", "alerts"}, {"health", "Health", "health"}} {
+	entries := [][3]string{
+		{"services", "Services", ""}, {"search", "Search", "search"}, {"map", "Map", "map"},
+		{"guards", "Guards", "guards"}, {"alerts", "Alerts", "alerts"}, {"health", "Health", "health"},
+	}
+	if p.demo {
+		entries = append(entries, [3]string{"demo", "Demo", "demo"})
+	}
+	for _, entry := range entries {
 		menu = append(menu, choice{entry[1], p.Period.Link(entry[2]), entry[0] == p.Section})
 	}
 	return menu
@@ -103,7 +113,7 @@ func (p *page) Live() bool { return p.Period == nil || p.Period.Live }
 // handler shows an error as a page of its own, never as a page without data.
 func (p *Pages) handler(build func(*page) error) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		current := &page{request: r, tenant: access.Tenant(r.Context()), Status: http.StatusOK}
+		current := &page{request: r, tenant: access.Tenant(r.Context()), demo: p.Demo, Status: http.StatusOK}
 		if err := build(current); err != nil {
 			current.Template, current.Content, current.Status = "error", err.Error(), httpapi.StatusOf(err)
 			current.Title = http.StatusText(current.Status)

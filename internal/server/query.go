@@ -32,8 +32,9 @@ func (s *server) addQueryRoutes() *web.Pages {
 	tempoapi.API{Traces: traceReader}.Register(s.readRoutes)
 	pages := web.New(web.Options{
 		Traces: traceReader, Metrics: metricReader, Alerts: s.alerts, Stats: s.stats.Registry,
-		OTLPHTTP: s.listeners.addresses.OTLPHTTP, OTLPGRPC: s.listeners.addresses.OTLPGRPC,
+		OTLPHTTP: s.listeners.addresses.OTLPHTTP, OTLPGRPC: s.listeners.addresses.OTLPGRPC, Demo: s.Demo != nil,
 	})
 	pages.Register(s.readRoutes)
+	pages.RegisterGuards(s.readRoutes, s.feedback)
 	return pages
 }

@@ -56,7 +56,8 @@ export function drawFlame(area, spans, onChoose) {
     const add = (frame, left, width, row) => {
       const name = `${spans.services[spans.service[frame.span]]} ${spans.names[spans.name[frame.span]]}`;
       const figures = (frame.spans > 1 ? `${frame.spans} spans, ` : "") + duration(frame.time);
-      const button = area.appendChild(make("button", frame.failed ? "failed" : "", `${name} · ${figures}`));
+      const button = area.appendChild(make("button", frame.failed ? "failed" : "", width < 2.5 ? "" : `${name} · ${figures}`));
+      button.ariaLabel = `${name}, ${figures}`;
       button.dataset.tip = `${name}\n${figures}`;
       Object.assign(button.style, { left: `${left}%`, width: `${width}%`, top: `${row * frameHeight}px` });
       button.style.setProperty("--service", colour(spans.service[frame.span]));

@@ -1,0 +1,46 @@
+package web
+
+import (
+	"cmp"
+	"net/url"
+	"slices"
+
+	"github.com/prometheus/prometheus/model/labels"
+
+	"github.com/vagus/vagus/internal/store"
+	"github.com/vagus/vagus/query/servicemap"
+)
+
+type demoContent struct {
+	// Entry is the service at which the shop's requests enter.
+	Entry  string
+	Charts []chart
+	Guards *guardsContent
+}
+
+func (g guardPages) demo(current *page) error {
+	content := &demoContent{Guards: &guardsContent{Status: g.feedback.Status(current.tenant)}}
+	current.Template, current.Section, current.Title, current.Content = "demo", "demo", "Demo", content
+	current.request.URL.RawQuery = url.Values{"since": {"5m"}}.Encode()
+	if err := g.setPeriod(current); err != nil {
+		return err
+	}
+	drawn, err := servicemap.Reader{Traces: g.Traces, Metrics: g.Metrics}.Map(current.request.Context(), current.tenant, current.Period.Shown)
+	if err != nil {
+		return err
+	}
+	fromEntries := slices.DeleteFunc(slices.Clone(drawn.Edges), func(edge servicemap.Edge) bool {
+		return slices.ContainsFunc(drawn.Edges, func(other servicemap.Edge) bool { return other.To == edge.From })
+	})
+	if len(fromEntries) == 0 {
+		return nil
+	}
+	content.Entry = slices.MaxFunc(fromEntries, func(a, b servicemap.Edge) int { return cmp.Compare(a.Calls, b.Calls) }).From.Name
+	query := current.Period.steps(60)
+	query.Matchers = []*labels.Matcher{equal(store.LabelService, content.Entry), equal(store.LabelEntry, "true")}
+	histories, err := g.histories(current, query, store.LabelService)
+	if h := histories[content.Entry]; h != nil {
+		content.Charts = h.charts(current.Period.seconds())
+	}
+	return err
+}
