@@ -86,10 +86,13 @@ func (p Panel) withExemplars() Panel {
 	return p
 }
 
-// chosen is the series that the shared variables choose. Its window suits samples that come every 10 s.
+// chosen is the series that the shared variables choose.
 func chosen(by ...string) queries.Scope {
 	return queries.Scope{Match: []string{`service=~"$service"`, `environment=~"$environment"`}, By: by, Window: "$__rate_interval"}
 }
+
+// levels is for series that were sent as samples. Like a plain selector it looks only just before each step, so a month is quick too.
+func levels(by ...string) queries.Scope { return chosen(by...).Over("1m") }
 
 // spans needs no overlap between steps, as span series are stored as deltas.
 func spans(by ...string) queries.Scope { return chosen(by...).Over("$__interval") }
@@ -112,7 +115,7 @@ func fleet() Board {
 		lines("Requests", PerSecond, each.Rate(), "{{service}}"),
 		lines("Failed", Ratio, each.ErrorRatio(), "{{service}}"),
 		lines("Latency, p99", Seconds, each.Quantile(0.99), "{{service}}").withExemplars(),
-		lines("Saturation", Ratio, chosen(store.LabelService).Saturation(), "{{service}}").explained("Requests in flight against the limit, for services with Vagus's SDK or proxy."),
+		lines("Saturation", Ratio, levels(store.LabelService).Saturation(), "{{service}}").explained("Requests in flight against the limit, for services with Vagus's SDK or proxy."),
 	}}
 }
 
@@ -124,14 +127,14 @@ func service() Board {
 		lines("Traffic", PerSecond, requests.Served().Rate(), "served").and(requests.Refused().Rate(), "refused"),
 		lines("Errors", Ratio, requests.ErrorRatio(), "failed").and(requests.RefusedRatio(), "refused"),
 		percentiles("Latency", requests),
-		lines("Saturation", Ratio, chosen().Saturation(), "of the limit in use"),
+		lines("Saturation", Ratio, levels().Saturation(), "of the limit in use"),
 		heatMap,
 		lines("Slow requests", Count, requests.SlowCount("$slow"), "over $slow s").explained("In each step of the graph."),
 		lines("Traffic by operation", PerSecond, operations.Rate(), "{{operation}}"),
 		lines("Errors by operation", Ratio, operations.ErrorRatio(), "{{operation}}"),
 		lines("Errors by version", Ratio, spans(store.LabelVersion).Requests().ErrorRatio(), "{{version}}"),
-		lines("CPU cores", Count, chosen("instance").RateOf("process_cpu_time_seconds_total"), "{{instance}}"),
-		lines("Memory", Bytes, chosen("instance").SumOf("go_memory_used_bytes"), "{{instance}}"),
+		lines("CPU cores", Count, levels("instance").RateOf("process_cpu_time_seconds_total"), "{{instance}}"),
+		lines("Memory", Bytes, levels("instance").SumOf("go_memory_used_bytes"), "{{instance}}"),
 	}}
 }
 
@@ -152,14 +155,14 @@ func dependencies() Board {
 
 func guards() Board {
 	const edge = "{{service}} → {{dependency}}"
-	services, callers := chosen(store.LabelService), chosen(store.LabelService, "dependency")
-	controller := queries.Scope{Match: []string{`environment=~"$environment"`}, Window: "$__rate_interval"}
+	services, callers := levels(store.LabelService), levels(store.LabelService, "dependency")
+	controller := queries.Scope{Match: []string{`environment=~"$environment"`}, Window: "1m"}
 	resources, leases := controller.Per("resource"), controller.Per("target_service", "route", "dependency")
 	return Board{UID: "vagus-guards", Title: "Vagus: guards and feedback", Description: "Limits, breakers, and how the controller steers them.", Panels: []Panel{
 		lines("Concurrency", Count, services.SumOf(queries.ServerLimit), "{{service}} limit").and(services.SumOf(queries.ServerInFlight), "{{service}} in flight"),
-		lines("Refused requests", PerSecond, chosen(store.LabelService, "reason", "enforced").RateOf(queries.ServerRefusals), "{{service}}: {{reason}}, enforced {{enforced}}"),
+		lines("Refused requests", PerSecond, levels(store.LabelService, "reason", "enforced").RateOf(queries.ServerRefusals), "{{service}}: {{reason}}, enforced {{enforced}}"),
 		lines("Open breakers", Count, callers.OpenBreakers(), edge).explained("Instances whose breaker is open or half-open."),
-		lines("Refused calls", PerSecond, chosen(store.LabelService, "dependency", "reason").RateOf(queries.ClientRefusals), edge+": {{reason}}"),
+		lines("Refused calls", PerSecond, levels(store.LabelService, "dependency", "reason").RateOf(queries.ClientRefusals), edge+": {{reason}}"),
 		lines("Demand and capacity", Count, resources.MaxOf("vagus_feedback_demand_workers"), "{{resource}} demand").
 			and(resources.MaxOf("vagus_feedback_capacity_workers"), "{{resource}} capacity").explained("In busy workers. Capacity is known once a resource has been full."),
 		lines("Leases", PerSecond, leases.SumOf("vagus_feedback_limit_per_second"), "{{target_service}} {{route}}{{dependency}} allowed").
@@ -185,18 +188,18 @@ func objectives() Board {
 
 func pipeline() Board {
 	own := func(by ...string) queries.Scope {
-		return queries.Scope{Match: []string{queries.Is(store.LabelService, store.OwnService)}, By: by, Window: "$__rate_interval"}
+		return queries.Scope{Match: []string{queries.Is(store.LabelService, store.OwnService)}, By: by, Window: "1m"}
 	}
 	return Board{UID: "vagus-pipeline", Title: "Vagus: pipeline", Description: "The health of Vagus itself.", Panels: []Panel{
-		lines("Received", PerSecond, own("what").RateOf("vagus_received_total"), "{{what}}"),
-		lines("Dropped", PerSecond, own("what", "reason").RateOf(queries.Dropped), "{{what}}: {{reason}}"),
+		lines("Received", PerSecond, own("what").Over("$__interval").RateOf("vagus_received_total"), "{{what}}"),
+		lines("Dropped", PerSecond, own("what", "reason").Over("$__interval").RateOf(queries.Dropped), "{{what}}: {{reason}}"),
 		lines("Queue lag", Seconds, own("group").MaxOf(queries.QueueLag), "{{group}}"),
 		lines("Queue lag in records", Count, own("group").MaxOf("vagus_queue_lag_records"), "{{group}}").explained("Of the partition that is furthest behind."),
 		lines("CPU cores", Count, own("instance").RateOf("process_cpu_seconds_total"), "{{instance}}"),
 		lines("Memory", Bytes, own("instance").MaxOf("process_resident_memory_bytes"), "{{instance}}"),
 		lines("Embedded stores", Bytes, own().MaxOf("vagus_trace_store_bytes"), "traces").
 			and(own().MaxOf("vagus_metric_store_bytes"), "metrics").and(own().MaxOf("vagus_disk_budget_bytes"), "budget"),
-		lines("Notices", PerSecond, own("receiver", "outcome").RateOf("vagus_alerts_deliveries_total"), "{{receiver}}: {{outcome}}"),
+		lines("Notices", PerSecond, own("receiver", "outcome").Over("$__interval").RateOf("vagus_alerts_deliveries_total"), "{{receiver}}: {{outcome}}"),
 	}}
 }
 

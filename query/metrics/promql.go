@@ -59,7 +59,7 @@ func (r *Reader) Evaluate(ctx context.Context, tenant string, q Query, use func(
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	source := &querier{Reader: r, tenant: tenant}
+	source := &querier{Reader: r, tenant: tenant, selected: map[string]*selection{}}
 	queryable := storage.QueryableFunc(func(int64, int64) (storage.Querier, error) { return source, nil })
 	var query promql.Query
 	if q.Step == 0 {

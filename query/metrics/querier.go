@@ -2,6 +2,7 @@ package metrics
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"time"
 
@@ -20,6 +21,7 @@ type querier struct {
 	*Reader
 	tenant    string
 	selectors map[*labels.Matcher]selector
+	selected  map[string]*selection
 }
 
 func (q *querier) Close() error { return nil }
@@ -32,18 +34,27 @@ const (
 
 func (q *querier) Select(ctx context.Context, _ bool, hints *storage.SelectHints, matchers ...*labels.Matcher) storage.SeriesSet {
 	place := q.selectors[matchers[0]]
+	// A ratio names its denominator twice. The two then share what has been loaded.
+	key := fmt.Sprint(matchers, *hints, place.inSubquery, place.offset, place.ignoresBuckets, place.sum)
+	if q.selected[key] == nil {
+		q.selected[key] = q.plan(ctx, hints, place, matchers)
+	}
+	return &seriesCursor{selection: q.selected[key]}
+}
+
+func (q *querier) plan(ctx context.Context, hints *storage.SelectHints, place selector, matchers []*labels.Matcher) *selection {
 	when, err := place.schedule(hints)
 	if err != nil {
-		return storage.ErrSeriesSet(err)
+		return &selection{fault: err}
 	}
 	counters := planCounters(when)
 	within := counters.within()
 	within.End = within.End.Add(time.Millisecond) // a sample at the very end counts
 	found, err := q.shown(ctx, q.tenant, within, store.Range{Start: time.UnixMilli(hints.Start), End: within.End}, matchers)
 	if err != nil {
-		return storage.ErrSeriesSet(promql.ErrStorage{Err: err})
+		return &selection{fault: promql.ErrStorage{Err: err}}
 	}
-	set := &seriesSet{}
+	set := &selection{}
 	ranges, expected := sampleRanges(when)
 	set.add(groupSeries(found[viewSamples], member.labels), pointsPerLoad/expected, func(groups []seriesGroup) ([]promql.Series, error) {
 		return q.loadSamples(ctx, groups, ranges)
@@ -101,18 +112,18 @@ func (q *querier) loadSamples(ctx context.Context, groups []seriesGroup, ranges 
 	})
 }
 
-// seriesSet implements storage.SeriesSet. The engine reads series in order, so the
-// set loads them a batch at a time, when the first of a batch is read.
-type seriesSet struct {
-	series  []storage.Series
-	current storage.Series
+// selection is the series of one selector. The engine reads them in order,
+// so they are loaded a batch at a time, when the first of a batch is read.
+type selection struct {
+	series []storage.Series
+	fault  error // of the choice of series
 
 	loadedBatch *seriesGroup // its first group
 	loaded      []promql.Series
 	err         error
 }
 
-func (s *seriesSet) add(groups []seriesGroup, perBatch int, load func([]seriesGroup) ([]promql.Series, error)) {
+func (s *selection) add(groups []seriesGroup, perBatch int, load func([]seriesGroup) ([]promql.Series, error)) {
 	for batch := range slices.Chunk(groups, max(perBatch, 1)) {
 		for i, group := range batch {
 			s.series = append(s.series, &storage.SeriesEntry{Lset: group.labels, SampleIteratorFn: func(chunkenc.Iterator) chunkenc.Iterator {
@@ -129,17 +140,16 @@ func (s *seriesSet) add(groups []seriesGroup, perBatch int, load func([]seriesGr
 	}
 }
 
-func (s *seriesSet) Next() bool {
-	if len(s.series) == 0 {
-		return false
-	}
-	s.current, s.series = s.series[0], s.series[1:]
-	return true
+// seriesCursor implements storage.SeriesSet.
+type seriesCursor struct {
+	*selection
+	read int
 }
 
-func (s *seriesSet) At() storage.Series                { return s.current }
-func (s *seriesSet) Err() error                        { return nil }
-func (s *seriesSet) Warnings() annotations.Annotations { return nil }
+func (c *seriesCursor) Next() bool                        { c.read++; return c.read <= len(c.series) }
+func (c *seriesCursor) At() storage.Series                { return c.series[c.read-1] }
+func (c *seriesCursor) Err() error                        { return c.fault }
+func (c *seriesCursor) Warnings() annotations.Annotations { return nil }
 
 type failedIterator struct {
 	chunkenc.Iterator

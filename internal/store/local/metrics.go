@@ -73,8 +73,9 @@ func (s shelf) pointKey(b []byte, series uint64, unixMilli int64) []byte {
 // OpenMetrics opens or makes the metric store.
 func OpenMetrics(options Options) (*Metrics, error) {
 	tuning := &pebble.Options{CacheSize: 8 << 20, MemTableSize: 4 << 20}
-	tuning.Levels[0].BlockSize = 16 << 10
-	tuning.ApplyCompressionSettings(func() pebble.DBCompressionSettings { return pebble.DBCompressionGood })
+	// A graph of a month takes a little from each of thousands of blocks, and zstd would double its time.
+	tuning.Levels[0].BlockSize = 8 << 10
+	tuning.ApplyCompressionSettings(func() pebble.DBCompressionSettings { return pebble.DBCompressionFastest })
 	db, err := openDatabase(options, tuning)
 	if err != nil {
 		return nil, err
