@@ -69,6 +69,9 @@ type Config struct {
 	// the name given to an integration. The name "" is for all the others.
 	Dependencies map[string]DependencyConfig
 
+	// ServerTiming puts the trace context in a Server-Timing response header, so
+	// that a page load in a browser can join the trace.
+	ServerTiming bool
 	// B3 also reads and writes Zipkin's headers, as OTEL_PROPAGATORS can ask.
 	B3 bool
 	// SpanExporter and MetricExporter replace OTLP.

@@ -3,6 +3,7 @@ package sdk
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"net/http"
 	"slices"
 	"strings"
@@ -111,6 +112,9 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		}
 	}
 	ctx, span := s.tracer.Start(ctx, cmp.Or(name, method), h.options...)
+	if ids := span.SpanContext(); s.cfg.ServerTiming && ids.IsValid() {
+		w.Header().Add("Server-Timing", fmt.Sprintf(`traceparent;desc="00-%s-%s-%s"`, ids.TraceID(), ids.SpanID(), ids.TraceFlags()))
+	}
 	inner, returned := r.WithContext(ctx), false
 	// This does not recover, so a panic goes on with its stack.
 	defer func() {

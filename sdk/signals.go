@@ -5,6 +5,7 @@ import (
 	"runtime"
 	"runtime/metrics"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -26,9 +27,15 @@ type signals struct {
 	spans          spanCounts
 	queueWait      atomic.Int64
 	schedulerDelay atomic.Int64
+
+	mu   sync.Mutex
+	last *collection
 }
 
-func newSignals(g *gate.Gate) *signals { return &signals{gate: g, start: time.Now()} }
+func newSignals(g *gate.Gate) *signals {
+	now := time.Now()
+	return &signals{gate: g, start: now, last: &collection{now: now}}
+}
 
 // watchScheduler feeds the limiter the time that goroutines wait for a CPU. That is
 // where requests queue when the process is busy, unseen by any middleware.
@@ -58,7 +65,10 @@ func (s *signals) watchScheduler(ctx context.Context) {
 
 // Produce implements the metric SDK's Producer.
 func (s *signals) Produce(context.Context) ([]metricdata.ScopeMetrics, error) {
-	c := &collection{start: s.start, now: time.Now(), index: map[string]int{}}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	c := &collection{start: s.start, before: s.last.now, now: time.Now(), index: map[string]int{}, known: s.last.counters, counters: map[series]bool{}}
+	s.last = c
 	server := s.gate.Limiter.Stats()
 	c.gauge("vagus.server.in_flight", "", float64(server.InFlight))
 	c.gauge("vagus.server.limit", "", float64(server.Limit))
@@ -86,10 +96,16 @@ func (s *signals) Produce(context.Context) ([]metricdata.ScopeMetrics, error) {
 	return []metricdata.ScopeMetrics{{Scope: instrumentation.Scope{Name: scopeName}, Metrics: c.metrics}}, nil
 }
 
+type series struct {
+	name       string
+	attributes attribute.Distinct
+}
+
 type collection struct {
-	start, now time.Time
-	metrics    []metricdata.Metrics
-	index      map[string]int
+	start, before, now time.Time
+	known, counters    map[series]bool // in the last collection, and in this one
+	metrics            []metricdata.Metrics
+	index              map[string]int
 }
 
 func (c *collection) dependency(d *gate.Dependency) {
@@ -144,8 +160,16 @@ func (c *collection) gauge(name, unit string, value float64, attributes ...attri
 }
 
 func (c *collection) counter(name, unit string, value float64, attributes ...attribute.KeyValue) {
+	point := c.point(value, attributes)
+	id := series{name, point.Attributes.Equivalent()}
+	c.counters[id] = true
 	update(c, name, unit, func(s *metricdata.Sum[float64]) {
-		s.Temporality, s.IsMonotonic, s.DataPoints = metricdata.CumulativeTemporality, true, append(s.DataPoints, c.point(value, attributes))
+		if !c.known[id] && value > 0 { // without a zero before it, rate() would miss a series' first refusals
+			zero := point
+			zero.Time, zero.Value = c.before, 0
+			s.DataPoints = append(s.DataPoints, zero)
+		}
+		s.Temporality, s.IsMonotonic, s.DataPoints = metricdata.CumulativeTemporality, true, append(s.DataPoints, point)
 	})
 }
 

@@ -36,6 +36,7 @@ func newProxyCommand() *cobra.Command {
 	flags.BoolVar(&cfg.Internal, "internal", false, "trust the callers' priority, entry route, load-test mark and deadline")
 	routes := flags.StringArray("route", nil, "a route, as in 'GET /items/{id}'; repeat it (default: the first word of the path)")
 	flags.StringArrayVar(&cfg.LongPolls, "long-poll", nil, "a route that waits on purpose, as in 'GET /poll'")
+	flags.BoolVar(&cfg.ServerTiming, "server-timing", false, "give browsers the trace context, in a Server-Timing header")
 	limit := flags.Duration("timeout", 0, "the longest that a request may take, with its response (default none)")
 	flags.StringVar(&cfg.Environment, "environment", "", "the environment's name")
 	flags.StringVar(&cfg.Endpoint, "otlp", "", "where spans and metrics go (default $OTEL_EXPORTER_OTLP_ENDPOINT, or http://localhost:4318)")

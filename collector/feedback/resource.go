@@ -113,7 +113,7 @@ func (r *resource) learnCosts() {
 	}
 	for _, m := range r.meters {
 		took := ratio(m.OwnSeconds, m.timed())
-		if m.dearerTicks++; m.timed() < 20 || m.Abandoned > 0 || took-2*queue < 2*m.cost.value() {
+		if m.dearerTicks++; m.timed() < 1.5 || m.Abandoned > 0 || took-2*queue < 2*m.cost.value() {
 			m.dearerTicks = 0
 		}
 		switch {

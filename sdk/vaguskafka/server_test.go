@@ -4,10 +4,8 @@ package vaguskafka_test
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"crypto/rand"
-	"os"
 	"strings"
 	"testing"
 	"time"
@@ -33,7 +31,7 @@ func must[T any](value T, err error) T {
 
 // newTopic returns the brokers, a new topic, and a function that waits for its next message.
 func newTopic(t *testing.T) (brokers []string, topic string, next func() *sarama.ConsumerMessage) {
-	brokers, topic = []string{cmp.Or(os.Getenv("VAGUS_TEST_KAFKA"), "127.0.0.1:9092")}, "sdk-test-"+rand.Text()
+	brokers, topic = []string{"127.0.0.1:9092"}, "sdk-test-"+rand.Text()
 	admin := must(sarama.NewClusterAdmin(brokers, sarama.NewConfig()))
 	if err := admin.CreateTopic(topic, &sarama.TopicDetail{NumPartitions: 1, ReplicationFactor: 1}, false); err != nil {
 		t.Fatal(err)
