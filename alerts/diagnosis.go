@@ -145,7 +145,8 @@ func (d *diagnoser) guardsAtWork(ctx context.Context, notice *notify.Notice) (li
 			return fmt.Sprintf("has its breaker to %s open on %.0f of its instances.", get("dependency"), instances)
 		})
 		if d.options.Decisions != nil {
-			lines = append(lines, d.options.Decisions(ctx, service.tenant, service.service)...)
+			decisions := d.options.Decisions(service.tenant, service.environment, service.service)
+			lines = append(lines, slices.DeleteFunc(decisions, func(line string) bool { return slices.Contains(lines, line) })...)
 		}
 	}
 	if len(lines) == 0 {

@@ -35,7 +35,7 @@ type Options struct {
 	Metrics     *metrics.Reader
 	Traces      *traces.Reader
 	// Decisions, if set, says in words how the controller is steering a service.
-	Decisions func(ctx context.Context, tenant, service string) []string
+	Decisions func(tenant, environment, service string) []string
 	Log       *slog.Logger
 	Stats     *stats.Stats
 }

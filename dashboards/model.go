@@ -21,6 +21,9 @@ const (
 	tag = "vagus"
 	// maxPoints keeps a graph of a month to whole hours, which are read without finer windows.
 	maxPoints = 240
+
+	influxTenants  = `SHOW TAG VALUES FROM "vagus_services_1m" WITH KEY = "tenant"`
+	influxServices = `SHOW TAG VALUES FROM "vagus_services_1m" WITH KEY = "service" WHERE "tenant" =~ /^$tenant$/`
 )
 
 // JSON returns the board in the classic model, which current and older Grafana both load.
@@ -63,8 +66,8 @@ func (b Board) variables(source common.DataSourceRef) []cog.Builder[dashboard.Va
 	if b.InfluxQL {
 		return []cog.Builder[dashboard.VariableModel]{
 			sources.Current(option(influxName, influxUID)),
-			choice("tenant", `SHOW TAG VALUES FROM "vagus_services_1m" WITH KEY = "tenant"`).Current(option(store.DefaultTenant, store.DefaultTenant)),
-			several("service", `SHOW TAG VALUES FROM "vagus_services_1m" WITH KEY = "service" WHERE "tenant" =~ /^$tenant$/`),
+			choice("tenant", influxTenants).Current(option(store.DefaultTenant, store.DefaultTenant)),
+			several("service", influxServices),
 		}
 	}
 	variables := []cog.Builder[dashboard.VariableModel]{

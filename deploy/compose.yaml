@@ -34,6 +34,21 @@ services:
     command: [serve, --roles, query]
     ports: ["127.0.0.1:7470:7470"]
 
+  # Grafana is at http://localhost:3000, as admin with the token for a password.
+  dashboards:
+    build: {context: .., dockerfile: deploy/Dockerfile}
+    command: [dashboards, --out, /provisioning, --vagus-url, "http://query:7470", --influxdb-url, "http://influxdb:8086"]
+    environment: {VAGUS_READ_TOKEN: named}
+    user: "0" # a new volume belongs to root
+    volumes: ["provisioning:/provisioning"]
+  grafana:
+    image: grafana/grafana:12.2.0
+    restart: unless-stopped
+    environment: {VAGUS_READ_TOKEN: "${VAGUS_TOKEN}", GF_SECURITY_ADMIN_PASSWORD: "${VAGUS_TOKEN}", GF_ANALYTICS_REPORTING_ENABLED: "false"}
+    volumes: ["provisioning:/etc/grafana/provisioning:ro"]
+    ports: ["127.0.0.1:3000:3000"]
+    depends_on: {dashboards: {condition: service_completed_successfully}}
+
   kafka:
     image: apache/kafka:4.4.0
     environment:
@@ -77,6 +92,7 @@ configs:
         - {name: admin, scopes: [admin], token: "${VAGUS_TOKEN:?set it to a random text of 16 or more characters}"}
 
 volumes:
+  provisioning:
   kafka:
   opensearch:
   influxdb:

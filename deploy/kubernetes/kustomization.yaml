@@ -4,11 +4,12 @@
 #   kubectl create namespace vagus
 #   kubectl -n vagus create secret generic vagus-tokens --from-file=tokens.yaml
 #   kubectl -n vagus create secret generic vagus-passwords --from-literal=VAGUS_INFLUXDB_TOKEN=...
+#   kubectl -n vagus create secret generic grafana --from-literal=VAGUS_READ_TOKEN=... --from-literal=GF_SECURITY_ADMIN_PASSWORD=...
 #   kubectl apply -k deploy/kubernetes
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: vagus
-resources: [roles.yaml, services.yaml]
+resources: [roles.yaml, services.yaml, grafana.yaml]
 patches:
   - {path: pod.yaml, target: {kind: Deployment}}
 configMapGenerator:

@@ -3,13 +3,16 @@ package server
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"net"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/vagus/vagus/agent"
 	"github.com/vagus/vagus/alerts"
+	"github.com/vagus/vagus/collector/feedback"
 	"github.com/vagus/vagus/internal/config"
 	"github.com/vagus/vagus/internal/rollup"
 	"github.com/vagus/vagus/internal/stats"
@@ -29,7 +32,7 @@ func (s *server) openAlerts() (err error) {
 	}
 	s.alerts, err = alerts.New(alerts.Options{
 		Settings: s.Config, ExternalURL: strings.TrimSuffix(cmp.Or(s.Config.Alerts.ExternalURL, own), "/"),
-		Queue: s.queue, Store: s.metrics, Metrics: s.metricReader, Traces: s.traceReader, Log: s.Log, Stats: s.stats,
+		Queue: s.queue, Store: s.metrics, Metrics: s.metricReader, Traces: s.traceReader, Decisions: s.decisionsOn, Log: s.Log, Stats: s.stats,
 	})
 	return err
 }
@@ -72,4 +75,15 @@ func (s *server) storeOwnMetrics(ctx context.Context) error {
 			}
 		}
 	}
+}
+
+// decisionsOn says what the controller is doing about a service, or to it.
+func (s *server) decisionsOn(tenant, environment, service string) (lines []string) {
+	for _, decision := range s.feedback.Status(tenant).Decisions {
+		limited := slices.ContainsFunc(decision.Limits, func(limit feedback.Limit) bool { return limit.Service == service })
+		if decision.Environment == environment && (decision.Subject == service || limited) {
+			lines = append(lines, fmt.Sprintf("The controller acts on %s (%s): %s", decision.Subject, decision.Action, decision.Evidence))
+		}
+	}
+	return lines
 }
