@@ -193,20 +193,21 @@ func TestFaultsAreNamedAndTheRestIsKept(t *testing.T) {
 		spans   int
 		message string
 	}{
-		"empty":         {"", 0, "the file is empty"},
-		"other JSON":    {`{"name":"x"}`, 0, "found no traces or metrics"},
-		"text":          {"hello, world", 0, `starts with "hello, world"`},
-		"bad value":     {strings.Replace(otlpJSON, otlpSpan, otlpSpan+",\n"+badTime+","+otlpSpan, 1), 2, `line 2: spans[1].startTimeUnixNano: "noon" is not a whole number`},
-		"cut line":      {otlpJSON + "\n" + otlpJSON[:150] + "\n" + otlpJSON + "\n", 2, "line 2: "},
-		"stray line":    {otlpJSON + "\nwarning: disk full\n\n" + otlpJSON, 2, "line 2: "},
-		"cut document":  {strings.TrimSuffix(indented(otlpJSON), "}"), 1, "the JSON is cut short"},
-		"cut protobuf":  {string(request) + string(request[:len(request)-9]), 1, "request 2, byte"},
-		"cut gzip":      {string(lines[:len(lines)-4]), 1, "cut short"},
-		"logs":          {string(must(new(plog.ProtoMarshaler).MarshalLogs(logs))), 0, "these are OTLP logs"},
-		"zipkin v1":     {`[{"traceId":"a","id":"b","binaryAnnotations":[]}]`, 0, "Zipkin v1"},
-		"deep arrays":   {strings.Repeat("[", 1e6), 0, "nest more than"},
-		"deep value":    {strings.Replace(otlpJSON, `"name":"pay"`, `"attributes":[{"value":`+strings.Repeat(`{"arrayValue":{"values":[`, 60)+strings.Repeat("]}}", 60)+"}]", 1), 0, "nested more than"},
-		"endless value": {`{"x":"` + strings.Repeat("a", MaxRecordBytes+1e6), 0, "larger than the limit"},
+		"empty":          {"", 0, "the file is empty"},
+		"other JSON":     {`{"name":"x"}`, 0, "found no traces or metrics"},
+		"text":           {"hello, world", 0, `starts with "hello, world"`},
+		"bad value":      {strings.Replace(otlpJSON, otlpSpan, otlpSpan+",\n"+badTime+","+otlpSpan, 1), 2, `line 2: spans[1].startTimeUnixNano: "noon" is not a whole number`},
+		"cut line":       {otlpJSON + "\n" + otlpJSON[:150] + "\n" + otlpJSON + "\n", 2, "line 2: "},
+		"bad first line": {strings.Replace(otlpJSON, `"kind":2`, `"kind":NaN`, 1) + "\n" + otlpJSON, 1, "line 1: resourceSpans[0].scopeSpans[0].spans[0]: JSON does not allow 'N' here"},
+		"stray line":     {otlpJSON + "\nwarning: disk full\n\n" + otlpJSON, 2, "line 2: "},
+		"cut document":   {strings.TrimSuffix(indented(otlpJSON), "}"), 1, "the JSON is cut short"},
+		"cut protobuf":   {string(request) + string(request[:len(request)-9]), 1, "request 2, byte"},
+		"cut gzip":       {string(lines[:len(lines)-4]), 1, "cut short"},
+		"logs":           {string(must(new(plog.ProtoMarshaler).MarshalLogs(logs))), 0, "these are OTLP logs"},
+		"zipkin v1":      {`[{"traceId":"a","id":"b","binaryAnnotations":[]}]`, 0, "Zipkin v1"},
+		"deep arrays":    {strings.Repeat("[", 1e6), 0, "nest more than"},
+		"deep value":     {strings.Replace(otlpJSON, `"name":"pay"`, `"attributes":[{"value":`+strings.Repeat(`{"arrayValue":{"values":[`, 60)+strings.Repeat("]}}", 60)+"}]", 1), 0, "nested more than"},
+		"endless value":  {`{"x":"` + strings.Repeat("a", MaxRecordBytes+1e6), 0, "larger than the limit"},
 	} {
 		got, err := read(t, []byte(c.content))
 		if err == nil || !strings.Contains(err.Error(), c.message) || len(got.spans) != c.spans {

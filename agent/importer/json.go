@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"regexp"
 
 	"github.com/go-faster/jx"
@@ -93,9 +94,9 @@ func (f *file) readJSON(in *bufio.Reader) error {
 		oneLine = j.lines.line == first
 		switch {
 		case err == nil:
-		case j.lines.confine && j.lines.err == nil && j.sendErr == nil:
+		case oneLine && j.lines.err == nil && j.sendErr == nil:
 			j.fault(j.placed(err))
-			j.lines.allowed = 1 << 30
+			j.lines.confine, j.lines.allowed = true, math.MaxInt
 			if _, err := io.Copy(io.Discard, &j.lines); err != nil {
 				return j.placed(err)
 			}
@@ -106,15 +107,15 @@ func (f *file) readJSON(in *bufio.Reader) error {
 	}
 }
 
-// decoderOffset counts from the start of a record or a buffer, and would mislead.
-var decoderOffset = regexp.MustCompile(`( at \d+)$`)
+// decoderWords matches how the decoder reports bad syntax. Its offset counts from the start of a buffer, and would mislead.
+var decoderWords = regexp.MustCompile(`(?:(?:skip|object|array|field name|read field name|str): )*unexpected byte \d+ ('.+') at \d+$`)
 
 func (j *jsonReader) placed(err error) error {
 	switch {
 	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
 		return fmt.Errorf("line %d: the JSON is cut short: %w", j.lines.line, err)
-	case decoderOffset.MatchString(err.Error()):
-		return fmt.Errorf("line %d: %s", j.lines.line, decoderOffset.ReplaceAllString(err.Error(), ""))
+	case decoderWords.MatchString(err.Error()):
+		return fmt.Errorf("line %d: %s", j.lines.line, decoderWords.ReplaceAllString(err.Error(), "JSON does not allow $1 here"))
 	default:
 		return fmt.Errorf("line %d: %w", j.lines.line, err)
 	}
