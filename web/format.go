@@ -1,7 +1,6 @@
 package web
 
 import (
-	"fmt"
 	"html/template"
 	"math"
 	"strconv"
@@ -23,7 +22,7 @@ func functions() template.FuncMap {
 		"percent": percent,
 		"count":   traces.Count,
 		"iso":     iso,
-		"short":   func(id string) string { return fmt.Sprintf("%.8s", strings.TrimPrefix(id, "0000000000000000")) },
+		"short":   func(id string) string { return "…" + id[max(len(id)-8, 0):] }, // some ids begin with the time
 	}
 }
 

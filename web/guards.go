@@ -1,16 +1,15 @@
 package web
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"net/http"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/vagus/vagus/collector/feedback"
-	"github.com/vagus/vagus/internal/store"
 	"github.com/vagus/vagus/sdk/breaker"
 )
 
@@ -33,7 +32,7 @@ func (p *Pages) RegisterGuards(mux *http.ServeMux, service *feedback.Service) {
 
 type guardsContent struct {
 	feedback.Status
-	// Limits has a chart for each lease of the controller, and then for each service's own limit.
+	// Limits has a chart for each lease of the controller, and for each limiter.
 	Limits   []chart
 	Refusals []chart
 	Breakers []breakerRow
@@ -45,6 +44,7 @@ type breakerRow struct {
 	Service, Dependency string
 	Now                 breakerStep
 	Steps               []breakerStep
+	troubled            int // how many of the steps were not closed
 }
 
 type breakerStep struct {
@@ -67,11 +67,9 @@ func (g guardPages) guards(current *page) error {
 		return fmt.Sprintf("sum by (%s) (last_over_time(%s[%s]))", by, selector, window)
 	}
 
-	// Vagus keeps its own metrics under the default tenant.
 	const lease = "target_service, route, dependency"
-	ofTenant := "{tenant=" + strconv.Quote(current.tenant) + "}"
-	demands := p.plot(store.DefaultTenant, gauge(lease, "vagus_feedback_demand_per_second"+ofTenant))
-	for _, limit := range p.plot(store.DefaultTenant, gauge(lease, "vagus_feedback_limit_per_second"+ofTenant)) {
+	demands := p.plot(current.tenant, gauge(lease, "vagus_feedback_demand_per_second"))
+	for _, limit := range p.plot(current.tenant, gauge(lease, "vagus_feedback_limit_per_second")) {
 		title := strings.TrimSuffix(limit.Get("target_service")+" "+limit.Get("route")+" → "+limit.Get("dependency"), " → ")
 		content.Limits = append(content.Limits, limitChart(p, title, "%s / s granted", limit, lineOf(demands, limit, "demand", "accent", true)))
 	}
@@ -87,6 +85,7 @@ func (g guardPages) guards(current *page) error {
 		content.addRefusals(refusals(true), "refused", "bad")
 		content.addRefusals(refusals(false), "would refuse", "warn")
 	}
+	slices.SortStableFunc(content.Limits, func(a, b chart) int { return cmp.Compare(leastShare(a), leastShare(b)) })
 	content.Limits = content.Limits[:min(len(content.Limits), mostCharts)]
 	content.Refusals = content.Refusals[:min(len(content.Refusals), mostCharts)]
 
@@ -95,7 +94,21 @@ func (g guardPages) guards(current *page) error {
 	for _, s := range p.plot(current.tenant, fmt.Sprintf("max by (service, dependency) ((%[1]s == %[2]d) + %[3]d or %[1]s)", state, breaker.Open, openRank-breaker.Open)) {
 		content.Breakers = append(content.Breakers, newBreakerRow(s, p.timeline))
 	}
+	slices.SortStableFunc(content.Breakers, func(a, b breakerRow) int {
+		return cmp.Or(cmp.Compare(b.troubled, a.troubled), cmp.Compare(a.Service, b.Service))
+	})
 	return p.err
+}
+
+// leastShare is the lowest that a chart's limit went, as a share of the chart's height. Limits that bit come first.
+func leastShare(c chart) float64 {
+	least, top := 1.0, highest(c.Lines...)
+	for _, value := range c.Lines[len(c.Lines)-1].values {
+		if value/top < least {
+			least = value / top
+		}
+	}
+	return least
 }
 
 func limitChart(p *plotter, title, headline string, limit series, use []line) chart {
@@ -128,6 +141,9 @@ func newBreakerRow(s series, when timeline) breakerRow {
 			step.State, step.Health = "half-open", "warn"
 		case float64(breaker.Closed):
 			step.State, step.Health = "closed", "good"
+		}
+		if value > float64(breaker.Closed) {
+			row.troubled++
 		}
 		row.Steps, row.Now = append(row.Steps, step), step
 	}

@@ -52,8 +52,8 @@ func newHeatMap(h *history, search func(durations string) string) heatMap {
 	for scale.of(most)-scale.of(least) >= mostRows {
 		scale--
 	}
-	low := scale.of(least)
-	m := heatMap{timeline: h.timeline, Columns: h.steps, Rows: (scale.of(most)-low)/4*4 + 4}
+	m := heatMap{timeline: h.timeline, Columns: h.steps, Rows: (scale.of(most)-scale.of(least))/4*4 + 4}
+	low := (scale.of(most) + scale.of(least) + 2 - m.Rows) >> 1 // spare rows go on both sides
 	for _, row := range []int{m.Rows, m.Rows * 3 / 4, m.Rows / 2, m.Rows / 4, 0} {
 		m.Levels = append(m.Levels, milliseconds(traces.Milliseconds(scale.floor(low+row))))
 	}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/prometheus/common/model"
 	"github.com/prometheus/prometheus/model/labels"
 
 	"github.com/vagus/vagus/internal/otlp"
@@ -101,7 +102,7 @@ func (s *Stores) Count(spans ...otlp.Span) {
 	s.revision++
 	var rows []store.Row
 	for w, total := range s.totals {
-		name := labels.FromStrings(labels.MetricName, store.SpanDuration, store.LabelService, w.service, store.LabelOperation, w.operation,
+		name := labels.FromStrings(model.MetricNameLabel, store.SpanDuration, store.LabelService, w.service, store.LabelOperation, w.operation,
 			store.LabelKind, w.kind, store.LabelEntry, w.entry, store.LabelPeer, w.peer, store.LabelStatus, w.status).WithoutEmpty()
 		rows = append(rows, store.Row{
 			Series: store.Series{Labels: name, Kind: store.SpanRollups}, Arrival: time.Now(),

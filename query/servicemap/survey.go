@@ -1,6 +1,7 @@
 package servicemap
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"slices"
@@ -168,7 +169,7 @@ func peerKind(node *traces.Node) Kind {
 		return ""
 	case node.Attributes.Get(keyMessaging) != nil:
 		return Queue
-	case node.Attributes.Get(otlp.Aliases("db.system.name")...) != nil:
+	case slices.ContainsFunc(node.Attributes, func(a otlp.Attribute) bool { return bytes.HasPrefix(a.Key, []byte("db.")) }):
 		return Database
 	default:
 		return ""

@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/prometheus/common/model"
 	"github.com/prometheus/prometheus/model/labels"
 
 	"github.com/vagus/vagus/internal/httpapi"
@@ -170,7 +171,7 @@ func (r *Reader) ScanOne(ctx context.Context, tenant string, id otlp.TraceID, vi
 
 // SpanSeries lists the series that spans gave in a range, of one service or, given "", of all.
 func (r *Reader) SpanSeries(ctx context.Context, tenant string, within store.Range, service string) ([]store.Series, error) {
-	matchers := []*labels.Matcher{labels.MustNewMatcher(labels.MatchEqual, labels.MetricName, store.SpanDuration)}
+	matchers := []*labels.Matcher{labels.MustNewMatcher(labels.MatchEqual, model.MetricNameLabel, store.SpanDuration)}
 	if service != "" {
 		matchers = append(matchers, labels.MustNewMatcher(labels.MatchEqual, store.LabelService, service))
 	}

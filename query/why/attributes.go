@@ -143,12 +143,15 @@ func (s *sample) attributes() []*cause {
 		for _, i := range value.observations {
 			add(&with, &s.spans[i])
 		}
-		c := s.failsMore(value, with.failure, whole.failure)
-		if c == nil {
-			c = s.isSlower(value, with, whole)
-		}
+		failing, slower := s.failsMore(value, with.failure, whole.failure), s.isSlower(value, with, whole)
+		c := cmp.Or(failing, slower)
 		if c == nil {
 			continue
+		}
+		if failing != nil && slower != nil {
+			summary, evidence := slower.Summary+" and "+failing.Summary, slower.Evidence+"; "+failing.Evidence
+			c.absorb(slower)
+			c.Summary, c.Evidence = summary, evidence
 		}
 		c.Kind, c.Service, c.Operation, c.Attribute, c.Value = Attribute, site.Service, site.Name, value.key, value.text
 		c.Summary = fmt.Sprintf("%s = %s stands out: with it, %s %s", value.key, value.text, site, c.Summary)

@@ -45,6 +45,7 @@ func (v *visit) noteFailure() {
 		}
 	}
 	if guard != traces.None {
+		v.requests[v.request].refused = nodes[v.root].Failed() || nodes[v.root].Refused()
 		v.origins = append(v.origins, origin{v.request, v.site(guard), true, nodes[guard].Attributes.Get(otlp.KeyRefused).Text()})
 	} else if deepest != traces.None {
 		v.origins = append(v.origins, origin{v.request, v.site(deepest), false, errorMessage(&nodes[deepest])})
@@ -76,7 +77,7 @@ func (s *sample) failures() []*cause {
 		first, c := origins[0], &cause{harm: map[int32]float64{}}
 		var fatal tally
 		for _, o := range origins {
-			c.harm[o.request] = max(indicator(s.requests[o.request].failed || o.refused), survived)
+			c.harm[o.request] = max(indicator(s.requests[o.request].failed || s.requests[o.request].refused), survived)
 			fatal.add(indicator(s.requests[o.request].failed), s.requests[o.request].weight)
 		}
 		message := slices.MaxFunc(groupBy(origins, func(o origin) string { return o.message }), func(a, b []origin) int { return len(a) - len(b) })[0].message
@@ -86,7 +87,7 @@ func (s *sample) failures() []*cause {
 		switch {
 		case first.refused && (spread.isNew() || spread.share.mean() >= 0.005):
 			c.Kind, c.Attribute, c.Value = GuardRefusing, otlp.KeyRefused, message
-			c.Summary, c.Evidence = fmt.Sprintf("A guard is refusing %s (%s)", first.site, message), "It refused work in "+spread.String()+"."
+			c.Summary, c.Evidence = fmt.Sprintf("A guard is refusing %s, for the reason %s", first.site, message), "It refused work in "+spread.String()+"."
 		case first.refused, fatal.mean() < 0.5 && len(origins) < 5, !spread.isNew() && !spread.reaches(0.02/max(fatal.mean(), 0.2)):
 			continue
 		case fatal.mean() < 0.5:
@@ -111,7 +112,7 @@ func (s *sample) spreadOf(c *cause) (result spread) {
 	harmed := func(r int32) float64 { return indicator(c.harm[r] > 0) }
 	if len(c.harm) >= 3 {
 		points := s.points(s.byTime, harmed)
-		if at, found := rise(points, ofShares); found {
+		if at, found := rise(points, ofShares, notable); found {
 			before, after := tallyOf(points[:at]), tallyOf(points[at:])
 			if after.mean() >= 2*before.mean() {
 				return spread{since: s.requests[s.byTime[at]].start, share: after, before: before}

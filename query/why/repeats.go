@@ -111,7 +111,7 @@ func (s *sample) callsGrew(repeats []repeat) time.Time {
 	for i, r := range repeats {
 		points[i] = point{float64(r.calls), s.requests[r.request].weight}
 	}
-	if at, found := rise(points, ofMeans); found && tallyOf(points[at:]).mean() >= 1.5*tallyOf(points[:at]).mean() {
+	if at, found := rise(points, ofMeans, surprising); found && tallyOf(points[at:]).mean() >= 1.5*tallyOf(points[:at]).mean() {
 		return s.requests[repeats[at].request].start
 	}
 	return time.Time{}

@@ -36,6 +36,7 @@ type request struct {
 	weight  float64
 	route   *route
 	failed  bool
+	refused bool
 	inRange bool // or else it is from before
 }
 
@@ -56,10 +57,10 @@ func (s *site) String() string {
 // route is the requests that enter at one site. Only those are alike enough to compare.
 type route struct {
 	*site
-	requests []int32 // the earliest first
-	typical  float64 // their median milliseconds
-	strata   []*stratum
-	bySite   map[*site]*stratum
+	served  []int32 // the requests that no guard cut short, the earliest first
+	typical float64 // their median milliseconds
+	strata  []*stratum
+	bySite  map[*site]*stratum
 }
 
 // stratum is one site within one route.
@@ -181,15 +182,12 @@ func (s *sample) prepare() {
 	}
 	slices.SortStableFunc(s.byTime, func(a, b int32) int { return s.requests[a].start.Compare(s.requests[b].start) })
 	for _, index := range s.byTime {
-		route := s.requests[index].route
-		route.requests = append(route.requests, index)
+		if r := &s.requests[index]; !r.refused {
+			r.route.served = append(r.route.served, index)
+		}
 	}
 	for _, route := range s.routes {
-		durations := make([]point, len(route.requests))
-		for i, index := range route.requests {
-			durations[i] = point{s.requests[index].ms, s.requests[index].weight}
-		}
-		route.typical = max(median(durations), 0.001)
+		route.typical = max(median(s.points(route.served, func(r int32) float64 { return s.requests[r].ms })), 0.001)
 	}
 }
 

@@ -51,9 +51,9 @@ func (c *cause) absorb(other *cause) {
 
 func (s *sample) slowerThanBefore(route *route, stratum *stratum) *cause {
 	// Squeezing times into [0, 1) keeps one stalled request from making a change.
-	at, found := rise(s.points(route.requests, func(r int32) float64 {
+	at, found := rise(s.points(route.served, func(r int32) float64 {
 		return stratum.critical[r] / (stratum.critical[r] + route.typical)
-	}), ofMeans)
+	}), ofMeans, surprising)
 	if !found {
 		return nil
 	}
@@ -61,7 +61,7 @@ func (s *sample) slowerThanBefore(route *route, stratum *stratum) *cause {
 		return tallyOf(s.points(requests, value)).mean()
 	}
 	own, total := func(r int32) float64 { return stratum.critical[r] }, func(r int32) float64 { return s.requests[r].ms }
-	before, after := route.requests[:at], route.requests[at:]
+	before, after := route.served[:at], route.served[at:]
 	was, is, totalWas, totalIs := mean(before, own), mean(after, own), mean(before, total), mean(after, total)
 	if is < 1.5*was || is-was < 0.05*totalWas || totalIs <= totalWas {
 		return nil
@@ -79,7 +79,7 @@ func (s *sample) slowerThanBefore(route *route, stratum *stratum) *cause {
 
 func (s *sample) slowInSomeRequests(route *route, stratum *stratum) *cause {
 	var present []int32
-	for _, r := range route.requests {
+	for _, r := range route.served {
 		if _, on := stratum.longest[r]; on && s.requests[r].inRange && !s.requests[r].failed {
 			present = append(present, r)
 		}
@@ -99,7 +99,11 @@ func (s *sample) slowInSomeRequests(route *route, stratum *stratum) *cause {
 		total[int(slow)].add(s.requests[r].ms, weight)
 	}
 	gain := own[1].mean() - own[0].mean()
-	if share.atLeast() < 0.015 || own[1].mean() < 3*own[0].mean() || gain < 0.5*total[0].mean() || total[1].mean() < 1.5*total[0].mean() {
+	if share.atLeast() < 0.015 || share.mean()*gain < 0.12*total[0].mean() || own[1].mean() < 3*own[0].mean() || gain < 0.5*total[0].mean() || total[1].mean() < 1.5*total[0].mean() {
+		return nil
+	}
+	// So many "slow" requests are a second kind of work, such as a cache miss, unless a person would feel the gap.
+	if share.mean() > 0.4 && gain < 50 {
 		return nil
 	}
 	c := &cause{harm: map[int32]float64{}}

@@ -10,6 +10,9 @@ import (
 // answer tries thousands of sites, values and moments, and must stay quiet when all is well.
 const surprising = 5
 
+// notable does for failures and repeats, of which few kinds are ever tried.
+const notable = 4
+
 // point is a value that stands for weight requests.
 type point struct{ value, weight float64 }
 
@@ -89,9 +92,9 @@ func ofShares(part, whole tally) float64 {
 	return math.Sqrt(2 * max(part.size()*divergence(part.mean())+rest.size()*divergence(rest.mean()), 0))
 }
 
-// rise returns the place from which values in order of time are surprisingly higher, if there is one.
-func rise(points []point, test contrast) (at int, found bool) {
-	whole, best := tallyOf(points), float64(surprising)
+// rise returns the place from which values in order of time are higher by some standard errors, if there is one.
+func rise(points []point, test contrast, least float64) (at int, found bool) {
+	whole, best := tallyOf(points), least
 	var after tally
 	for i, p := range slices.Backward(points) {
 		// A rise starts with a high value.

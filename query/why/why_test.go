@@ -19,8 +19,9 @@ import (
 )
 
 var (
-	firstSeed = flag.Uint64("seed", 1, "the first seed of the incidents")
-	incidents = flag.Int("incidents", 16, "how many faults to draw, and half as many runs without one")
+	firstSeed   = flag.Uint64("seed", 1, "the first seed of the incidents")
+	perIncident = flag.Int("requests", 1500, "how many requests an incident has")
+	incidents   = flag.Int("incidents", 16, "how many faults to draw, and half as many runs without one")
 )
 
 func ask(t *testing.T, stores *querytest.Stores, service string, within store.Range) why.Answer {
@@ -55,7 +56,7 @@ func stage(t *testing.T, incident *querytest.Incident, sampled bool) *querytest.
 
 func draw(t *testing.T, seed uint64, fault querytest.Fault) (*querytest.Incident, why.Answer) {
 	t.Helper()
-	requests, sampled := 1500, seed%3 == 0
+	requests, sampled := *perIncident, seed%3 == 0
 	if sampled {
 		requests *= 3
 	}
