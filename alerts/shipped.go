@@ -41,8 +41,9 @@ type shippedRule struct {
 func shippedGroups() []shippedGroup {
 	return []shippedGroup{
 		{"vagus-services", tick, serviceRules()},
-		{"vagus-guards", defaultInterval, guardRules()},
+		{"vagus-guards", tick, guardRules()},
 		{"vagus-pipeline", defaultInterval, pipelineRules()},
+		{"vagus-targets", defaultInterval, targetRules()},
 	}
 }
 

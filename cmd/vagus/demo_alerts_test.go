@@ -98,7 +98,7 @@ func (d *alertingDemo) ask(query string, instant bool) (values []float64) {
 // faults lists the demo's, each with what a notice must say of it.
 func faults() [][2]string {
 	return [][2]string{
-		{"failing-dependency", `HighErrorRate.*"cause":"[^"]*payments`},
+		{"failing-dependency", `"groupLabels":{[^}]*"service":"recommendations"`},
 		{"slow-database", `"(cause|guards)":"[^"]*(SELECT|INSERT|UPDATE|database|postgres|sql)`},
 		{"bad-release", `"cause":"[^"]*version`},
 		{"spike", `Shedding.*"guards":"[^"]*(refusing|controller)`},

@@ -202,8 +202,8 @@ func maskValue(text []byte, stops string) {
 	}
 }
 
-// maskUserinfo overwrites the password in scheme://user:password@host, and in
-// user:password@tcp(host), the form of Go's MySQL driver.
+// maskUserinfo overwrites the password in scheme://user:password@host, in user:password@tcp(host),
+// the form of Go's MySQL driver, and in jdbc:oracle:thin:user/password@host.
 func maskUserinfo(left, host []byte) {
 	// A password may hold an at sign, but going back past only a few keeps the time linear.
 	start := len(left)
@@ -213,8 +213,16 @@ func maskUserinfo(left, host []byte) {
 		}
 	}
 	userinfo := left[start:]
+	if _, oracle, found := bytes.Cut(userinfo, []byte("jdbc:oracle:")); found {
+		_, password, _ := bytes.Cut(oracle, []byte("/"))
+		Mask(password)
+		return
+	}
 	if scheme := bytes.LastIndex(userinfo, []byte("://")); scheme >= 0 {
-		userinfo = userinfo[scheme+3:]
+		const shortestToken = 20 // a name this long without a password is a token, as in a Git remote
+		if userinfo = userinfo[scheme+3:]; len(userinfo) >= shortestToken && !bytes.ContainsAny(userinfo, ":/?") {
+			Mask(userinfo)
+		}
 	} else if !bytes.HasPrefix(host, []byte("tcp(")) && !bytes.HasPrefix(host, []byte("unix(")) && !bytes.HasPrefix(host, []byte("/")) {
 		return
 	}

@@ -14,6 +14,8 @@ func TestMaskWithin(t *testing.T) {
 		`redis://:«p@ss/w0rd»@cache`,
 		`amqp://guest:«1234»@broker and https://me:«again»@host`,
 		`app:«s3cr3t»@tcp(db:3306)/shop`,
+		`jdbc:oracle:thin:scott/«tiger»@//db:1521/shop`,
+		`https://«ghp_0123456789abcdefghij»@git.example.com and ssh://git@host`,
 		`/login?user=ann&access_token=«abc.def»&next=/home#top`,
 		`https://bucket/key?X-Amz-Signature=«0f3a»&X-Amz-Credential=«AKIA%2F»&sig=«x»&apiKey=«y»`,
 		`key=«AIza»&q=weather`,

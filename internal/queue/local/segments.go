@@ -93,7 +93,7 @@ func (j *journal) openSegment() (*segment, error) {
 }
 
 // trim deletes the segments that every stage has passed. The newest goes only once it is older than minAge.
-func (j *journal) trim(minAge time.Duration) error {
+func (j *journal) trim(minAge time.Duration) (err error) {
 	w, now := &j.writer, time.Now()
 	if len(w.segments) == 0 {
 		return nil
@@ -101,9 +101,7 @@ func (j *journal) trim(minAge time.Duration) error {
 	last := w.segments[len(w.segments)-1]
 	if (len(last.ends) > 0 || len(w.segments) > 1) && now.Sub(last.opened) >= minAge && len(j.options.Stages) > 0 {
 		last.sealed = true
-		if _, err := j.openSegment(); err != nil {
-			return err
-		}
+		_, err = j.openSegment() // on a full disk it fails, and deleting the older ones is what helps
 	}
 	for len(w.segments) > 1 && j.passed(w.segments[0]) {
 		if err := j.deleteOldest(now); err != nil {
@@ -111,7 +109,7 @@ func (j *journal) trim(minAge time.Duration) error {
 		}
 	}
 	w.marks = slices.DeleteFunc(w.marks, func(m markFile) bool { return m.expiry.Before(now) && j.options.FS.Remove(m.path) == nil })
-	return nil
+	return err
 }
 
 // passed reports whether every stage is done with the segment. Records that no stage reads stay for good.

@@ -30,7 +30,10 @@ type seriesEntry struct {
 	tenant string
 }
 
-func newSeriesIndex() seriesIndex { return seriesIndex{tenants: map[string]*tenantSeries{}} }
+// newSeriesIndex numbers new series from the clock, so that none gets the id of an expired one whose last points are still there.
+func newSeriesIndex() seriesIndex {
+	return seriesIndex{tenants: map[string]*tenantSeries{}, nextID: uint64(time.Now().UnixMicro())}
+}
 
 func seriesKey(id uint64) []byte { return binary.BigEndian.AppendUint64([]byte{prefixSeries}, id) }
 
