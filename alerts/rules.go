@@ -18,6 +18,7 @@ import (
 	"github.com/zeebo/xxh3"
 
 	"github.com/vagus/vagus/alerts/notify"
+	"github.com/vagus/vagus/internal/config"
 	"github.com/vagus/vagus/query/metrics"
 )
 
@@ -45,7 +46,7 @@ func (r *rule) name() string { return cmp.Or(r.Alert, r.Record) }
 func parseRules(file string, content []byte) ([]ruleGroup, error) {
 	parsed, errs := rulefmt.Parse(content, false, model.UTF8Validation, metrics.NewParser(), slog.New(slog.DiscardHandler))
 	if len(errs) > 0 {
-		return nil, fmt.Errorf("%s: %w", file, errors.Join(errs...))
+		return nil, fmt.Errorf("%s: %w", file, config.ExplainYAML(content, errors.Join(errs...)))
 	}
 	var groups []ruleGroup
 	for _, g := range parsed.Groups {

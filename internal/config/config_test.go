@@ -44,6 +44,7 @@ func TestErrorsNameTheLineAndTheCause(t *testing.T) {
 		"metrics:\n  promote: team\n":               `line 2: "team" is not a list`,
 		"sample: all\n---\nsample: auto\n":          `a second document`,
 		"sample: all\nsample: auto\n":               `line 2: mapping key "sample" already defined`,
+		"retention:\n\ttraces: 2d\n":                `line 2 is indented with a tab`,
 		"sample: some\n":                            `must be auto or all`,
 		"sampling:\n  rules:\n    - action: drop\n": `needs a service, a route or attributes`,
 		"metrics:\n  head_sampled: {shop: 10}\n":    `metrics.head_sampled.shop`,

@@ -45,7 +45,7 @@ func Decode[T any](text []byte, target *T) error {
 	if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
 		return nil
 	} else if err != nil {
-		return err
+		return ExplainYAML(text, err)
 	}
 	if err := decoder.Decode(&second); err == nil && second.Content[0].ShortTag() != "!!null" {
 		return fmt.Errorf("line %d: a second document starts here, but only one is read", second.Line)
@@ -56,6 +56,21 @@ func Decode[T any](text []byte, target *T) error {
 		return err
 	}
 	return document.Decode(target)
+}
+
+// ExplainYAML adds the likely cause to the error of a file that was typed or pasted with what YAML forbids.
+func ExplainYAML(text []byte, err error) error {
+	for number, line := range strings.Split(string(text), "\n") {
+		switch {
+		case strings.HasPrefix(strings.TrimLeft(line, " "), "\t"):
+			return fmt.Errorf("%w (line %d is indented with a tab; use spaces)", err, number+1)
+		case strings.Contains(line, "\u00a0"):
+			return fmt.Errorf("%w (line %d has a no-break space; use a plain one)", err, number+1)
+		case strings.HasPrefix(line, "```"):
+			return fmt.Errorf("%w (line %d is a Markdown fence; remove it)", err, number+1)
+		}
+	}
+	return err
 }
 
 // check finds unknown keys and bad values, which the library reports without a line or in Go's terms.
