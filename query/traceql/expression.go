@@ -1,6 +1,8 @@
 package traceql
 
 import (
+	"strings"
+
 	"github.com/prometheus/prometheus/model/labels"
 )
 
@@ -65,6 +67,18 @@ func newComparison(left expression, operator string, right expression) *comparis
 	}
 	// These decide most scans.
 	text, number, want := string(constant.appendText(nil)), constant.whole, operator == "="
+	if f.keys != nil && strings.HasPrefix(f.name, "span.") {
+		c.shortcut = func(e *evaluator) bool {
+			attribute := e.links.Spans[e.span].Attributes.Get(f.keys...)
+			if len(attribute) == 0 {
+				return false
+			}
+			if held := attribute.Str(); len(held) > 0 {
+				return string(held) == text == want
+			}
+			return c.holdsOnStack(e)
+		}
+	}
 	switch f.name {
 	case fieldService:
 		c.shortcut = func(e *evaluator) bool { return e.links.Spans[e.span].Service() == text == want }
@@ -91,6 +105,10 @@ func (c *comparison) holds(e *evaluator) bool {
 	if c.shortcut != nil {
 		return c.shortcut(e)
 	}
+	return c.holdsOnStack(e)
+}
+
+func (c *comparison) holdsOnStack(e *evaluator) bool {
 	base := len(e.stack)
 	c.left.push(e)
 	middle := len(e.stack)

@@ -53,7 +53,7 @@ func matches() map[string]string {
 		`{}`: "abcdef", `{ true }`: "abcdef", `{ false }`: "", "{ // all\n} /* of them */": "abcdef",
 		`{ resource.service.name = "cart" }`: "bcd", `{ .service.name != "cart" }`: "aef", `{ span.service.name = "cart" }`: "",
 		`{ .zone = "east" }`: "a", `{ .zone =~ "east|west" }`: "ab", `{ span.zone != nil }`: "b", `{ resource.zone = nil }`: "bcdef",
-		`{ .zone != "east" }`: "b", `{ .zone !~ "ea" }`: "ab", `{ !(.zone = "east") }`: "bcdef", `{ .zone =~ "E.*" }`: "", `{ .zone =~ "(?i)E.*" }`: "a",
+		`{ span.zone != "east" }`: "b", `{ span.colours = "red" }`: "a", `{ span.zone = "west" }`: "b", `{ .zone != "east" }`: "b", `{ .zone !~ "ea" }`: "ab", `{ !(.zone = "east") }`: "bcdef", `{ .zone =~ "E.*" }`: "", `{ .zone =~ "(?i)E.*" }`: "a",
 		`{ span."with space" = "x\"y" }`: "a", "{ .\"with space\" = `x\"y` }": "a", `{ .a = 1 && .a.b = 2 }`: "e",
 		// Renamed conventions, as a number or as text.
 		`{ .http.status_code = 503 }`: "ab", `{ span.http.response.status_code = "503" }`: "ab", `{ .http.status_code >= 500 }`: "ab",

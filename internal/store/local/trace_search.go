@@ -108,11 +108,15 @@ func (s *search) searchBuffers() []otlp.TraceID {
 	}
 	var hits []hit
 	s.buffered = map[otlp.TraceID]bool{}
+	mayBeInRange := func(id otlp.TraceID, start uint64) bool {
+		s.buffered[id] = true
+		return s.filter.End.IsZero() || otlp.Time(start).Before(s.filter.End)
+	}
 	writers, _ := s.snapshot()
 	for _, w := range writers {
 		w.read(s.tenant, func(b *block.Builder) {
-			for piece := range b.Pieces() {
-				if s.buffered[piece.ID] = true; s.filter.Passes(piece.Spans) {
+			for piece := range b.Pieces(mayBeInRange) {
+				if s.filter.Passes(piece.Spans) {
 					hits = append(hits, hit{piece.ID, piece.Spans[0].Start})
 				}
 			}

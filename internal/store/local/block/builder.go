@@ -231,12 +231,15 @@ func (b *Builder) Piece(id otlp.TraceID) (Piece, bool) {
 	return b.view(&b.pieces[number], &pieceBuffer{}).Clone(), true
 }
 
-// Pieces yields every piece, the last begun first. Each is valid only until the next.
-func (b *Builder) Pieces() iter.Seq[*Piece] {
+// Pieces yields the pieces that are wanted, given the start of their earliest span, the last begun first.
+// Each is valid only until the next.
+func (b *Builder) Pieces(wanted func(id otlp.TraceID, start uint64) bool) iter.Seq[*Piece] {
 	return func(yield func(*Piece) bool) {
 		var buffer pieceBuffer
-		for i := len(b.pieces) - 1; i >= 0 && yield(b.view(&b.pieces[i], &buffer)); {
-			i--
+		for i := len(b.pieces) - 1; i >= 0; i-- {
+			if piece := &b.pieces[i]; wanted(piece.id, piece.start) && !yield(b.view(piece, &buffer)) {
+				return
+			}
 		}
 	}
 }
