@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/vagus/vagus/proxy"
+	"github.com/vagus/vagus/replay"
 	"github.com/vagus/vagus/sdk"
 	"github.com/vagus/vagus/sdk/timeout"
 )
@@ -41,6 +42,7 @@ func newProxyCommand() *cobra.Command {
 	flags.StringVar(&cfg.Environment, "environment", "", "the environment's name")
 	flags.StringVar(&cfg.Endpoint, "otlp", "", "where spans and metrics go (default $OTEL_EXPORTER_OTLP_ENDPOINT, or http://localhost:4318)")
 	flags.StringVar(&cfg.Server, "server", os.Getenv("VAGUS_SERVER"), `where feedback comes from, or "off" (default $VAGUS_SERVER, or http://localhost:7470)`)
+	flags.String("copy", "", "a file to copy the requests to, without their credentials, for vagus replay")
 	for _, name := range []string{"service", "listen", "upstream"} {
 		cobra.CheckErr(command.MarkFlagRequired(name))
 	}
@@ -76,6 +78,14 @@ func runProxy(command *cobra.Command, cfg sdk.Config, listen string, upstreams [
 	handler, err := proxy.New(vagus, proxy.Options{Upstreams: upstreams, Internal: cfg.Internal, Log: cfg.Logger})
 	if err != nil {
 		return err
+	}
+	if path := command.Flag("copy").Value.String(); path != "" {
+		copier, openErr := replay.NewCopier(path, cfg.Logger)
+		if openErr != nil {
+			return openErr
+		}
+		defer func() { err = errors.Join(err, copier.Close()) }()
+		handler = copier.Wrap(handler)
 	}
 	server := &http.Server{Handler: handler, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 5 * time.Minute}
 	failed := make(chan error, 1)

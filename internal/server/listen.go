@@ -81,8 +81,9 @@ func (s *server) bind(host, port string) (bound []net.Listener, _ string, _ erro
 func (s *server) serve(ctx context.Context) error {
 	group, ctx := errgroup.WithContext(ctx)
 	receiver := s.newAgent()
-	s.serveGRPC(ctx, group, receiver.GRPC(s.gate, s.grpcOptions()...), s.listeners.otlpGRPC)
-	s.serveHTTP(ctx, group, s.otlpHandler(receiver), s.listeners.otlpHTTP)
+	if err := s.serveInputs(ctx, group, receiver); err != nil {
+		return err
+	}
 	s.serveHTTP(ctx, group, s.httpHandler(receiver), s.listeners.http)
 	if s.Ready != nil {
 		s.Ready(s.listeners.addresses)

@@ -1,0 +1,122 @@
+package scrape
+
+import (
+	"slices"
+	"strconv"
+	"time"
+
+	"go.opentelemetry.io/collector/pdata/pcommon"
+	"go.opentelemetry.io/collector/pdata/pmetric"
+)
+
+// sheet holds the metrics of one scrape. Attributes are given as a key, its value, a key and so on.
+type sheet struct {
+	all     pmetric.Metrics
+	metrics pmetric.MetricSlice
+	byName  map[string]pmetric.NumberDataPointSlice
+	time    pcommon.Timestamp
+}
+
+func newSheet(now time.Time) *sheet {
+	all := pmetric.NewMetrics()
+	return &sheet{
+		all: all, metrics: all.ResourceMetrics().AppendEmpty().ScopeMetrics().AppendEmpty().Metrics(),
+		byName: map[string]pmetric.NumberDataPointSlice{}, time: pcommon.NewTimestampFromTime(now),
+	}
+}
+
+func (s *sheet) gauge(name, unit string, value float64, attributes ...string) {
+	s.add(measure{name: name, unit: unit}, value, attributes)
+}
+
+func (s *sheet) counter(name, unit string, value float64, attributes ...string) {
+	s.add(measure{name: name, unit: unit, counts: true}, value, attributes)
+}
+
+// measure is a metric that one field of a target's answer gives.
+type measure struct {
+	name, unit, help string
+	counts           bool
+	attributes       []string
+}
+
+func gauge(name, unit string, attributes ...string) measure {
+	return measure{name: name, unit: unit, attributes: attributes}
+}
+
+func counter(name, unit string, attributes ...string) measure {
+	return measure{name: name, unit: unit, counts: true, attributes: attributes}
+}
+
+// addText adds the field of an answer, if the table has it and it is a number.
+func (s *sheet) addText(table map[string]measure, field, text string, attributes ...string) {
+	if m, wanted := table[field]; wanted {
+		if value, err := strconv.ParseFloat(text, 64); err == nil {
+			s.add(m, value, attributes)
+		}
+	}
+}
+
+func (s *sheet) add(m measure, value float64, attributes []string) {
+	points, known := s.byName[m.name]
+	if !known {
+		metric := s.newMetric(m)
+		if m.counts {
+			metric.SetEmptySum().SetIsMonotonic(true)
+			metric.Sum().SetAggregationTemporality(pmetric.AggregationTemporalityCumulative)
+			points = metric.Sum().DataPoints()
+		} else {
+			points = metric.SetEmptyGauge().DataPoints()
+		}
+		s.byName[m.name] = points
+	}
+	point := points.AppendEmpty()
+	point.SetTimestamp(s.time)
+	point.SetDoubleValue(value)
+	put(point.Attributes(), m.attributes)
+	put(point.Attributes(), attributes)
+}
+
+func (s *sheet) newMetric(m measure) pmetric.Metric {
+	metric := s.metrics.AppendEmpty()
+	metric.SetName(m.name)
+	metric.SetUnit(m.unit)
+	metric.SetDescription(m.help)
+	return metric
+}
+
+type distribution interface {
+	Attributes() pcommon.Map
+	SetTimestamp(pcommon.Timestamp)
+	SetCount(uint64)
+	SetSum(float64)
+}
+
+func (s *sheet) place(point distribution, labels []string, count uint64, sum float64) {
+	put(point.Attributes(), labels)
+	point.SetTimestamp(s.time)
+	point.SetCount(count)
+	point.SetSum(sum)
+}
+
+// addTotals adds the count and the sum of a distribution.
+func (s *sheet) addTotals(m measure, count uint64, sum float64, attributes ...string) pmetric.SummaryDataPoint {
+	point := s.newMetric(m).SetEmptySummary().DataPoints().AppendEmpty()
+	s.place(point, attributes, count, sum)
+	return point
+}
+
+func put(into pcommon.Map, attributes []string) {
+	for pair := range slices.Chunk(attributes, 2) {
+		if pair[1] != "" {
+			into.PutStr(pair[0], pair[1])
+		}
+	}
+}
+
+// encode returns an ExportMetricsServiceRequest.
+func (s *sheet) encode(resource ...string) []byte {
+	put(s.all.ResourceMetrics().At(0).Resource().Attributes(), resource)
+	request, _ := new(pmetric.ProtoMarshaler).MarshalMetrics(s.all) // it has no way to fail
+	return request
+}

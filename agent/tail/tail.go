@@ -1,0 +1,249 @@
+// Package tail follows access logs through rotations and restarts, and counts each line once.
+//
+// Before a batch of lines is sent, its range is saved. After a crash the same range is read
+// again, which gives the same request, and the queue knows that for a copy if it had it.
+package tail
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"path/filepath"
+	"time"
+
+	"github.com/zeebo/xxh3"
+
+	"github.com/vagus/vagus/agent/accesslog"
+	"github.com/vagus/vagus/internal/config"
+	"github.com/vagus/vagus/internal/otlp"
+	"github.com/vagus/vagus/internal/stats"
+)
+
+const (
+	pollEvery  = 500 * time.Millisecond
+	batchBytes = 1 << 20
+	// quietTime is how long a writer may go on with a file that has been rotated or deleted.
+	quietTime = time.Minute
+	// faultsPerMinute bounds the bad lines that are shown. All are counted.
+	faultsPerMinute = 10
+)
+
+// Options are what a Tailer needs.
+type Options struct {
+	Settings config.AccessLog
+	// Resource is added to the spans' resource.
+	Resource []otlp.Attribute
+	// StateDir keeps the positions.
+	StateDir string
+	// Send returns nil once an ExportTraceServiceRequest is durable.
+	Send  func(ctx context.Context, request []byte) error
+	Log   *slog.Logger
+	Stats *stats.Stats
+}
+
+// Tailer follows the files of one path.
+type Tailer struct {
+	Options
+	pattern, statePath string
+	source             accesslog.Source
+	files              []*file
+	saved              time.Time // when the state was last written
+	buffer             []byte
+
+	complaint    string
+	faults       int
+	faultsSince  time.Time
+	formatWarned bool
+	counts       accesslog.Counts
+}
+
+// New loads the positions, or at the first start notes where the files end now.
+func New(options Options) (t *Tailer, err error) {
+	t = &Tailer{Options: options}
+	if t.source, err = accesslog.NewSource(options.Settings, options.Resource...); err != nil {
+		return nil, err
+	}
+	if t.pattern, err = filepath.Abs(options.Settings.Path); err != nil {
+		return nil, err
+	}
+	t.statePath = filepath.Join(options.StateDir, fmt.Sprintf("%016x.json", xxh3.HashString(t.pattern)))
+	known, err := t.load()
+	if err != nil || known {
+		return t, err
+	}
+	if options.Settings.FromStart {
+		_ = t.scan() // Run meets the same faults, and reports them
+	} else if err := t.skipExisting(); err != nil {
+		t.close()
+		return nil, err
+	}
+	return t, t.save()
+}
+
+// Run follows the files until ctx ends.
+func (t *Tailer) Run(ctx context.Context) {
+	defer t.close()
+	for ctx.Err() == nil {
+		more, err := t.poll(ctx)
+		if err == nil {
+			t.complaint = ""
+		} else if err.Error() != t.complaint && ctx.Err() == nil {
+			t.complaint = err.Error()
+			t.Log.Warn("an access log is not being read, and will be tried again", "path", t.Settings.Path, "error", err)
+		}
+		if !more {
+			select {
+			case <-ctx.Done():
+			case <-time.After(pollEvery):
+			}
+		}
+	}
+}
+
+// poll sends some batches of each file, and reports whether there is more to read at once.
+func (t *Tailer) poll(ctx context.Context) (more bool, err error) {
+	const turn = 16 // batches of one file, so that a backlog in it holds up no other
+	err = t.scan()
+	for _, f := range t.files {
+		for batches := 0; f.handle != nil && ctx.Err() == nil; batches++ {
+			full, failure := t.forward(ctx, f)
+			if err = errors.Join(err, failure); !full || batches == turn {
+				more = more || full
+				break
+			}
+		}
+	}
+	return more, err
+}
+
+// forward sends a file's next batch, and reports whether the file has more.
+func (t *Tailer) forward(ctx context.Context, f *file) (full bool, err error) {
+	if f.Pending == nil && f.size <= f.Offset {
+		return false, nil
+	}
+	overlap, text, err := t.read(f)
+	if err != nil || len(text) == 0 {
+		return false, err
+	}
+	full = len(text) == batchBytes || f.Pending != nil
+	if f.Pending == nil {
+		if text = wholeLines(text, full, f.finished()); len(text) == 0 {
+			return false, nil
+		}
+		f.Pending = &batch{End: f.Offset + int64(len(text)), ReadAt: time.Now().UnixMilli()}
+		if err := f.noteHead(); err != nil {
+			f.Pending = nil
+			return false, err
+		}
+	}
+	if err := t.save(); err != nil {
+		return false, err
+	}
+	end := overlap + len(text)
+	last, continues := markOf(t.buffer[max(end-lastBytes, 0):end]), text[len(text)-1] != '\n' // before parsing overwrites it
+	reader, request := t.translate(f, text)
+	if len(request) > 0 {
+		// A stop lets this finish, so that the position is known.
+		if err := t.Send(context.WithoutCancel(ctx), request); err != nil {
+			return false, err
+		}
+	}
+	f.Offset, f.Line, f.Last, f.MidLine, f.Pending = f.Pending.End, reader.Line, last, continues, nil
+	t.count(reader.Counts)
+	return full, t.save()
+}
+
+// read returns the text from the file's offset, which lies in the buffer after some bytes that were
+// read before. They come from the same call, and so prove that the file was not truncated meanwhile.
+func (t *Tailer) read(f *file) (overlap int, text []byte, err error) {
+	size := min(f.size-f.Offset, batchBytes)
+	if f.Pending != nil {
+		size = f.Pending.End - f.Offset
+	}
+	overlap = f.Last.Size
+	if wanted := overlap + int(size); cap(t.buffer) < wanted {
+		t.buffer = make([]byte, wanted, min(2*wanted, lastBytes+batchBytes))
+	} else {
+		t.buffer = t.buffer[:wanted]
+	}
+	n, err := f.handle.ReadAt(t.buffer, f.Offset-int64(overlap))
+	if err != nil && !errors.Is(err, io.EOF) {
+		return 0, nil, err
+	}
+	if n < len(t.buffer) || overlap > 0 && markOf(t.buffer[:overlap]) != f.Last {
+		f.detach()
+		return 0, nil, nil
+	}
+	return overlap, t.buffer[overlap:], nil
+}
+
+// wholeLines leaves out a line that is still being written.
+func wholeLines(text []byte, full, finished bool) []byte {
+	end := bytes.LastIndexByte(text, '\n') + 1
+	for end > 0 {
+		start := bytes.LastIndexByte(text[:end-1], '\n') + 1
+		if !accesslog.Unfinished(text[start:end]) {
+			break
+		}
+		end = start
+	}
+	if end == 0 && (full || finished) {
+		return text
+	}
+	return text[:end]
+}
+
+func (t *Tailer) translate(f *file, text []byte) (*accesslog.Reader, []byte) {
+	var request otlp.Encoder
+	request.Grow(3 * len(text))
+	spans := accesslog.Spans{Source: t.source, Seed: f.Seed + uint64(f.Offset), Now: time.UnixMilli(f.Pending.ReadAt)}
+	reader := &accesslog.Reader{
+		Format: t.source.Format, Line: f.Line,
+		Entry: func(e *accesslog.Entry) { request.AddEncoded(t.source.Scope, spans.Encode(e)) },
+		Fault: func(line int64, cause error) { t.showFault(f, line, cause) },
+	}
+	// The start of this line has been dealt with, unless it was only the zeros of a hole.
+	if f.MidLine && text[0] != 0 {
+		_, text, _ = bytes.Cut(text, []byte("\n"))
+	}
+	for line := range bytes.Lines(text) {
+		reader.Read(line)
+	}
+	reader.Flush()
+	return reader, request.Take()
+}
+
+func (t *Tailer) showFault(f *file, line int64, cause error) {
+	if line <= f.shownTo {
+		return // the batch is being tried again
+	}
+	if f.shownTo = line; time.Since(t.faultsSince) > time.Minute {
+		t.faults, t.faultsSince = 0, time.Now()
+	}
+	if t.faults++; t.faults <= faultsPerMinute {
+		t.Log.Warn("a line cannot be parsed", "file", f.Path, "line", line, "cause", cause)
+	}
+}
+
+func (t *Tailer) count(batch accesslog.Counts) {
+	const lines = "log_lines"
+	t.Stats.Received(lines, int(batch.Lines-batch.Unparsed))
+	t.Stats.Dropped(lines, "unparsed", int(batch.Unparsed))
+	t.counts.Lines += batch.Lines
+	if t.counts.Unparsed += batch.Unparsed; t.counts.Lines < 10 {
+		return
+	}
+	if t.counts.MostlyUnparsed() && !t.formatWarned {
+		t.Log.Error(fmt.Sprintf(accesslog.FormatAdvice, "inputs.logs[].format"), "path", t.Settings.Path)
+	}
+	t.formatWarned, t.counts = t.counts.MostlyUnparsed(), accesslog.Counts{}
+}
+
+func (t *Tailer) close() {
+	for _, f := range t.files {
+		f.detach()
+	}
+}

@@ -1,0 +1,50 @@
+package agent
+
+import (
+	"mime"
+	"net/http"
+
+	"github.com/vagus/vagus/agent/zipkin"
+	"github.com/vagus/vagus/internal/access"
+	"github.com/vagus/vagus/internal/httpapi"
+	"github.com/vagus/vagus/internal/queue"
+)
+
+// AddZipkin adds the receiver of Zipkin v2 JSON, for requests that an access.Gate has let in.
+func (a *Agent) AddZipkin(mux *http.ServeMux) {
+	h := &httpReceiver{Agent: a, source: queue.Live}
+	mux.Handle("POST /api/v2/spans", httpapi.Handler(func(w http.ResponseWriter, r *http.Request) error {
+		outcome, err := h.receiveZipkin(r)
+		switch {
+		case err != nil:
+			status, _ := a.refusal(err)
+			return &httpapi.Error{Status: status, Err: err}
+		case outcome.Refused == 0:
+			w.WriteHeader(http.StatusAccepted)
+			return nil
+		case outcome.Accepted == 0:
+			return httpapi.BadRequest(outcome.Cause)
+		default: // Zipkin has no partial success, so only the body can tell
+			return httpapi.WriteJSON(w, http.StatusAccepted, httpapi.Failure{Error: outcome.Cause.Error()})
+		}
+	}))
+}
+
+func (h *httpReceiver) receiveZipkin(r *http.Request) (Outcome, error) {
+	if contentType, _, _ := mime.ParseMediaType(r.Header.Get("Content-Type")); contentType == contentProtobuf || contentType == "application/x-thrift" {
+		return Outcome{}, httpapi.Errorf(http.StatusUnsupportedMediaType, "Zipkin spans are read as JSON, not as %s; set the reporter's encoding to JSON", contentType)
+	}
+	list, body, err := h.read(r)
+	if err != nil {
+		return Outcome{}, err
+	}
+	defer body.release()
+	if len(list) == 0 {
+		return Outcome{}, nil // reporters check the connection so
+	}
+	request, err := zipkin.Traces(list)
+	if err != nil {
+		return Outcome{}, httpapi.Errorf(http.StatusBadRequest, "the request is not a list of Zipkin v2 spans: %w", err)
+	}
+	return h.Traces(r.Context(), Origin{access.Tenant(r.Context()), h.source}, request)
+}
