@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-// A resource whose allowance has limited nothing for this long is released.
+// A resource whose demand has fitted its allowance for this long is released.
 const releaseTicks = 5
 
 type resourceID struct {
@@ -33,7 +33,7 @@ type resource struct {
 	settling   int     // ticks until the reports show the last change
 	backlog    float64 // work that is queued, while it is being drained
 	blindTicks int     // in which calls timed out though the backlog should be gone
-	idleTicks  int     // in a row, in which its allowance limited nothing
+	idleTicks  int     // in a row, in which its demand fitted its allowance
 	evidence   reading
 	since      time.Time
 
@@ -160,7 +160,8 @@ func (r *resource) steer() {
 		return
 	}
 	saturated := r.saturated()
-	if r.idleTicks++; saturated || r.binding {
+	// While another bottleneck holds its load back, it must be remembered for when that one lets go.
+	if r.idleTicks++; saturated || r.binding || r.demand > r.allowance {
 		r.idleTicks = 0
 	}
 	switch {
@@ -203,8 +204,10 @@ func (r *resource) share() float64 {
 
 // holdBack measures the capacity of a saturated resource that limiters protect.
 func (r *resource) holdBack() {
-	now, first := r.now, r.hold()
-	r.evidence, r.step = now, 0
+	now, first, known := r.now, r.hold(), r.capacity
+	if r.evidence, r.step = now, 0; first {
+		known = r.highest
+	}
 	switch {
 	case first && !r.before.slow(): // the overload began in mid-report
 		r.capacity = now.work + max(now.work-r.before.work, 0)/2
@@ -222,6 +225,9 @@ func (r *resource) holdBack() {
 	}
 	if first && now.abandoned > 0.1 { // some of those calls took a worker's time
 		r.capacity = max(r.capacity, now.work/(1-min(now.abandoned, 0.4)), r.before.work/2)
+	}
+	if now.shed < 0.3 && now.abandoned < 0.3 { // a few losses in a lull do not show that it can do so much less
+		r.capacity = max(r.capacity, min(0.7*r.highest, known))
 	}
 	r.capacity = max(r.capacity, r.demand/200)
 	was := r.allowance
@@ -289,6 +295,8 @@ func (r *resource) letGrow() {
 		boldness = 2
 	}
 	switch queue := ratio(now.wait, now.usual); {
+	case now.offered*now.usual < 0.6*r.allowance: // it has not been tried at this allowance yet
+		r.allowance *= 1.03
 	case now.protected && !r.selective && now.shed == 0:
 		r.allowance *= 2
 	case queue < 0.05:

@@ -3,6 +3,7 @@ package overload
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"flag"
 	"fmt"
 	"io"
@@ -19,6 +20,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/vagus/vagus/collector/feedback"
 	"github.com/vagus/vagus/sdk"
 	"github.com/vagus/vagus/sdk/guard"
 )
@@ -85,12 +87,28 @@ func TestLoopback(t *testing.T) {
 		startProcess(t, listen, append(slices.Clip(environment), "SERVE="+name, "LISTEN="+listen),
 			os.Args[0], "-test.run=TestServe", "-loopback", *loopback, fmt.Sprint("-proxied=", *proxied))
 	}
+	if *explain {
+		go func() {
+			for second := 1; guard.Sleep(t.Context(), time.Second) == nil; second++ {
+				fmt.Printf("%3d%s\n", second, describe(decisionsAt(server)))
+			}
+		}()
+	}
 	result := offer(s, addresses)
 	for _, second := range result.Seconds {
 		fmt.Printf("%.0f ", second.Good)
 	}
 	virtual := run(t, s, Vagus(true, nil), 0).Mean()
 	fmt.Printf("\nreal %.0f/s, virtual %.0f/s, oracle %.0f/s\n", result.Mean().Good, virtual.Good, virtual.Oracle)
+}
+
+func decisionsAt(server string) []feedback.Decision {
+	var status feedback.Status
+	if response, err := http.Get("http://" + server + feedback.StatusPath); err == nil {
+		defer response.Body.Close()
+		_ = json.NewDecoder(response.Body).Decode(&status) // a line is left empty
+	}
+	return status.Decisions
 }
 
 func get(ctx context.Context, client *http.Client, url string, header http.Header) bool {

@@ -92,16 +92,21 @@ func TestTable(t *testing.T) {
 	}
 }
 
+func describe(decisions []feedback.Decision) (text string) {
+	for _, d := range decisions {
+		text += fmt.Sprintf(" | %s: %s", d.Subject, d.Evidence)
+		for _, limit := range d.Limits {
+			text += fmt.Sprintf(" [%s %s %.0f/s]", limit.Service, limit.Route, limit.Rate)
+		}
+	}
+	return text
+}
+
 func narrate(t *testing.T, s *Scenario) {
 	said := map[int]string{}
 	result := run(t, s, Vagus(true, func(at time.Duration, plan *feedback.Plan) {
 		for _, env := range plan.Environments {
-			for _, d := range env.Decisions {
-				said[int(at.Seconds())] += fmt.Sprintf(" | %s: %s", d.Subject, d.Evidence)
-				for _, limit := range d.Limits {
-					said[int(at.Seconds())] += fmt.Sprintf(" [%s %s %.0f/s]", limit.Service, limit.Route, limit.Rate)
-				}
-			}
+			said[int(at.Seconds())] = describe(env.Decisions)
 		}
 	}), *seeds)
 	for i, second := range result.Seconds {
