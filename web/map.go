@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/vagus/vagus/query/report"
 	"github.com/vagus/vagus/query/servicemap"
 )
 
@@ -57,7 +58,7 @@ func (p *Pages) serviceMap(current *page) error {
 	}
 	places := map[servicemap.Node]int{}
 	for i, node := range drawn.Nodes {
-		next := &mapNode{Node: node, Label: clip(node.Name, 20), Caption: string(node.Kind)}
+		next := &mapNode{Node: node, Label: report.Shorten(node.Name, 20), Caption: string(node.Kind)}
 		if row, known := rows[node.Name]; known && node.Kind == servicemap.Service {
 			next.Health, next.URL = row.Health(), row.URL
 			next.Caption = fmt.Sprintf("%s / s · %s", number(row.PerSecond), milliseconds(row.P95Ms))
@@ -101,11 +102,4 @@ func (c *mapContent) draw(links [][2]int) {
 		}
 		c.Edges[i].Path, c.Edges[i].Label = path.String(), g.labels[i]
 	}
-}
-
-func clip(text string, most int) string {
-	if runes := []rune(text); len(runes) > most {
-		return string(runes[:most-1]) + "…"
-	}
-	return text
 }

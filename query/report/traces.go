@@ -38,13 +38,13 @@ func Waterfall(w io.Writer, view traces.View) error {
 	for _, span := range view.Tree {
 		notes := span.Warnings
 		if span.Error {
-			notes = append([]string{strings.TrimSuffix("ERROR: "+shorten(span.StatusMessage, nameWidth), ": ")}, notes...)
+			notes = append([]string{strings.TrimSuffix("ERROR: "+Shorten(span.StatusMessage, nameWidth), ": ")}, notes...)
 		}
 		name := strings.Repeat("  ", int(min(span.Depth, deepestIndent)))
 		if span.Depth > deepestIndent {
 			name += fmt.Sprintf("[%d] ", span.Depth)
 		}
-		name += shorten(span.Service+" "+span.Operation, nameWidth)
+		name += Shorten(span.Service+" "+span.Operation, nameWidth)
 		rows = append(rows, []string{
 			name, terminal.Milliseconds(span.OffsetMs), terminal.Milliseconds(span.DurationMs),
 			strings.TrimSpace("|" + bar(span, view.DurationMs) + "| " + strings.Join(notes, "; ")),
@@ -70,7 +70,8 @@ func bar(span traces.SpanView, totalMs float64) string {
 	return strings.Repeat(" ", start) + strings.Repeat(fill, end-start) + strings.Repeat(" ", barWidth-end)
 }
 
-func shorten(text string, most int) string {
+// Shorten cuts text to a number of characters, and marks the cut.
+func Shorten(text string, most int) string {
 	if runes := []rune(text); len(runes) > most {
 		return string(runes[:most-1]) + "…"
 	}
@@ -85,7 +86,7 @@ func CriticalPath(w io.Writer, operations []traces.OperationTime) error {
 	}
 	rows := [][]string{{"SERVICE", "OPERATION", "SELF TIME", "SHARE"}}
 	for _, o := range operations {
-		rows = append(rows, []string{o.Service, shorten(o.Operation, nameWidth), terminal.Milliseconds(o.SelfMs), fmt.Sprintf("%.1f%%", 100*o.SelfMs/total)})
+		rows = append(rows, []string{o.Service, Shorten(o.Operation, nameWidth), terminal.Milliseconds(o.SelfMs), fmt.Sprintf("%.1f%%", 100*o.SelfMs/total)})
 	}
 	return terminal.Table(w, rows)
 }
@@ -96,7 +97,7 @@ func Hits(w io.Writer, hits []traceql.Hit) error {
 	for _, hit := range hits {
 		row := []string{
 			hit.TraceID, hit.Start.Local().Format(time.DateTime), terminal.Milliseconds(hit.DurationMs),
-			strconv.Itoa(hit.Spans), strconv.Itoa(hit.ErrorSpans), shorten(hit.RootService+" "+hit.RootOperation, nameWidth),
+			strconv.Itoa(hit.Spans), strconv.Itoa(hit.ErrorSpans), Shorten(hit.RootService+" "+hit.RootOperation, nameWidth),
 		}
 		if fields := firstFields(hit); fields != "" {
 			row, rows[0] = append(row, fields), append(rows[0][:len(row)], "FIRST MATCH")
@@ -112,7 +113,7 @@ func firstFields(hit traceql.Hit) string {
 	}
 	var fields []string
 	for _, field := range hit.Spansets[0].Spans[0].Fields {
-		fields = append(fields, field.Name+"="+shorten(field.Text, nameWidth))
+		fields = append(fields, field.Name+"="+Shorten(field.Text, nameWidth))
 	}
 	return strings.Join(fields, " ")
 }

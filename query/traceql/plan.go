@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"reflect"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/vagus/vagus/internal/otlp"
@@ -127,6 +128,10 @@ func choiceFor(f *field, operator string, constant value) choice {
 		return choice{{Service: text}}
 	case f.name == "."+otlp.KeyService:
 		return choice{{Service: text}, {Attributes: []store.AttributeFilter{{Keys: f.keys, Text: text}}}}
+	case strings.HasPrefix(f.name, "event."):
+		// The event may be a log record, which a store holds as a span of its own.
+		attributes := []store.AttributeFilter{{Keys: f.keys, Text: text}}
+		return choice{{Attributes: attributes}, {Name: otlp.LogSpanName, Attributes: attributes}}
 	case f.keys != nil:
 		return choice{{Attributes: []store.AttributeFilter{{Keys: f.keys, Text: text}}}}
 	case f.name == "span:name":
@@ -145,7 +150,7 @@ func either(a, b choice) choice {
 		return nil
 	}
 	for _, filter := range b {
-		if !slices.ContainsFunc(a, func(known store.SpanFilter) bool { return reflect.DeepEqual(known, filter) }) {
+		if !a.has(filter) {
 			a = append(a, filter)
 		}
 	}
@@ -159,14 +164,31 @@ func both(a, b choice) choice {
 	var product choice
 	for _, x := range a {
 		for _, y := range b {
-			product = append(product, store.SpanFilter{
-				Service: cmp.Or(x.Service, y.Service), Name: cmp.Or(x.Name, y.Name), Kind: cmp.Or(x.Kind, y.Kind), Error: x.Error || y.Error,
-				MinDuration: max(x.MinDuration, y.MinDuration), MaxDuration: cmp.Or(x.MaxDuration, y.MaxDuration),
-				Attributes: slices.Concat(x.Attributes, y.Attributes),
-			})
+			if next := meet(x, y); !product.has(next) {
+				product = append(product, next)
+			}
 		}
 	}
 	return product
+}
+
+func (c choice) has(filter store.SpanFilter) bool {
+	return slices.ContainsFunc(c, func(known store.SpanFilter) bool { return reflect.DeepEqual(known, filter) })
+}
+
+// meet passes a span that passes both filters. A log record meets none of its span's other conditions.
+func meet(x, y store.SpanFilter) store.SpanFilter {
+	switch otlp.LogSpanName {
+	case x.Name:
+		return x
+	case y.Name:
+		return y
+	}
+	return store.SpanFilter{
+		Service: cmp.Or(x.Service, y.Service), Name: cmp.Or(x.Name, y.Name), Kind: cmp.Or(x.Kind, y.Kind), Error: x.Error || y.Error,
+		MinDuration: max(x.MinDuration, y.MinDuration), MaxDuration: cmp.Or(x.MaxDuration, y.MaxDuration),
+		Attributes: slices.Concat(x.Attributes, y.Attributes),
+	}
 }
 
 // traceID returns the id that a condition demands, if it does.

@@ -135,6 +135,14 @@ func TestATraceAcrossTheEdgeOfTheRangeIsJudgedWhole(t *testing.T) {
 	}
 }
 
+func TestALogRecordIsAnEventOfItsSpan(t *testing.T) {
+	record := otlp.Event{Name: []byte("log"), Attributes: otlp.Attributes{otlp.String("log.message", "retrying")}}
+	stores := querytest.NewStores(t, append(checkout(), querytest.Spans(span{ID: 9, Parent: 3, Name: otlp.LogSpanName, Events: []otlp.Event{record}})...)...)
+	if got := names(find(t, stores, `{ name = "c" && event.log.message = "retrying" && .size = 10 }`, Search{SpansPerSet: 10})); got != "c" {
+		t.Errorf("got %q", got)
+	}
+}
+
 func TestResults(t *testing.T) {
 	stores := querytest.NewStores(t, checkout()...)
 	for i := range 5 {
