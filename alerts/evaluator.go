@@ -39,6 +39,7 @@ type evaluator struct {
 
 	runs      map[runKey]*ruleRun
 	evaluated map[groupKey]time.Time
+	rests     map[groupKey]time.Duration
 }
 
 type runKey struct{ tenant, rule string }
@@ -118,11 +119,20 @@ func (e *evaluator) completeUntil(ctx context.Context, now time.Time) (at time.T
 // due reports whether an interval has passed since the last time that it said so.
 func (e *evaluator) due(key groupKey, interval time.Duration, at time.Time) bool {
 	const jitter = 1500 * time.Millisecond // as the watermark moves in steps
-	if since := at.Sub(e.evaluated[key]); since.Abs() < max(interval-jitter, interval/2) {
+	if since := at.Sub(e.evaluated[key]); since.Abs() < max(interval-jitter, interval/2, e.rests[key]) {
 		return false
 	}
 	e.evaluated[key] = at
 	return true
+}
+
+// rest keeps each shipped group under a twentieth of a core, so that on a large fleet
+// it runs less often, and does not take the time that ingest needs. Users' groups keep their intervals.
+func (e *evaluator) rest(key groupKey, took time.Duration) {
+	const share, longest = 20, 2 * time.Minute
+	if key.file == shippedFile {
+		e.rests[key] = min(share*took, longest)
+	}
 }
 
 // evaluateGroups runs the groups that are due side by side, and the rules of each in order.
@@ -132,7 +142,11 @@ func (e *evaluator) evaluateGroups(ctx context.Context, groups []ruleGroup, tena
 	running.SetLimit(min(runtime.GOMAXPROCS(0), 4))
 	for _, tenant := range tenants {
 		for _, g := range groups {
-			if !e.due(groupKey{tenant, g.file, g.name}, g.interval, at) {
+			key := groupKey{tenant, g.file, g.name}
+			mu.Lock()
+			due := e.due(key, g.interval, at)
+			mu.Unlock()
+			if !due {
 				continue
 			}
 			runs := make([]*ruleRun, len(g.rules))
@@ -140,6 +154,11 @@ func (e *evaluator) evaluateGroups(ctx context.Context, groups []ruleGroup, tena
 				runs[i] = e.runOf(tenant, g.rules[i].id)
 			}
 			running.Go(func() error {
+				defer func(began time.Time) {
+					mu.Lock()
+					defer mu.Unlock()
+					e.rest(key, time.Since(began))
+				}(time.Now())
 				for i, run := range runs {
 					if g.rules[i].Alert == Watchdog && tenant != store.DefaultTenant {
 						continue

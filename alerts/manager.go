@@ -56,13 +56,16 @@ const (
 	metricUnsent    = "vagus_alerts_unsent_notices"
 )
 
+// shippedFile stands for the file of the rules that Vagus makes itself.
+const shippedFile = "shipped"
+
 func newRuleBook(settings config.Config) (*ruleBook, error) {
 	text, err := ShippedRules(settings)
 	if err != nil {
 		return nil, err
 	}
 	book := &ruleBook{patterns: settings.Alerts.Rules}
-	if book.shipped, err = parseRules("shipped", text); err != nil {
+	if book.shipped, err = parseRules(shippedFile, text); err != nil {
 		return nil, err
 	}
 	_, faults := book.load()
@@ -93,7 +96,7 @@ func (m *Manager) Run(ctx context.Context) error {
 	defer m.ledger.close()
 	return m.options.Queue.Consume(ctx, group, queue.Control, func(ctx context.Context, claim queue.Claim) error {
 		defer m.unsent.Store(0)
-		e := &evaluator{Manager: m, claim: claim, runs: map[runKey]*ruleRun{}, evaluated: map[groupKey]time.Time{}}
+		e := &evaluator{Manager: m, claim: claim, runs: map[runKey]*ruleRun{}, evaluated: map[groupKey]time.Time{}, rests: map[groupKey]time.Duration{}}
 		work, workCtx := errgroup.WithContext(ctx)
 		for _, receiver := range m.options.Settings.Alerts.Receivers {
 			c := &courier{Manager: m, receiver: receiver, wake: make(chan struct{}, 1)}

@@ -41,6 +41,7 @@ type shippedRule struct {
 func shippedGroups() []shippedGroup {
 	return []shippedGroup{
 		{"vagus-services", tick, serviceRules()},
+		{"vagus-traffic", defaultInterval, trafficRules()},
 		{"vagus-guards", tick, guardRules()},
 		{"vagus-pipeline", defaultInterval, pipelineRules()},
 		{"vagus-targets", defaultInterval, targetRules()},
@@ -67,10 +68,6 @@ func inEither(bad, enough func(requests queries.Scope) string) string {
 
 func serviceRules() []shippedRule {
 	requests := perService().Requests()
-	var steady []string
-	for _, ago := range []string{"2m", "7m", "12m"} {
-		steady = append(steady, requests.Over("5m").Ago(ago).Count()+" > 100")
-	}
 	return []shippedRule{{
 		name: "HighErrorRate", severity: critical, keep: time.Minute,
 		expr: inEither(
@@ -93,6 +90,21 @@ If one version stands out, roll it back. If a dependency does, go to that servic
 Run "vagus why SERVICE": it names the operation that gained the time.
 If that is a call, look at what it calls. If it is the service's own work, look at its saturation and its latest release.`,
 	}, {
+		name: "Shedding", severity: critical, wait: 5 * time.Second, keep: time.Minute,
+		expr:    fmt.Sprintf("%s > 0.05 and %s >= 50", requests.Over("30s").RefusedRatio(), requests.Over("30s").Refused().Count()),
+		summary: "Guards are refusing {{ $value | humanizePercentage }} of the requests to {{ $labels.service }}, to stop an overload.",
+		advice: `The guards keep the service up by refusing what it cannot serve, so some users see errors.
+The guards page says which limit is at work, and why. Add capacity there, or find the source of the extra load.`,
+	}}
+}
+
+func trafficRules() []shippedRule {
+	requests := perService().Requests()
+	var steady []string
+	for _, ago := range []string{"2m", "7m", "12m"} {
+		steady = append(steady, requests.Over("5m").Ago(ago).Count()+" > 100")
+	}
+	return []shippedRule{{
 		name: "TrafficGone", severity: critical, wait: 30 * time.Second,
 		expr: fmt.Sprintf("%s == 0\nand on (service, environment)\n((%s) or ALERTS{alertname=\"TrafficGone\"})",
 			requests.Over("2m").Count(), strings.Join(steady, " and ")),
@@ -100,12 +112,6 @@ If that is a call, look at what it calls. If it is the service's own work, look 
 		advice: `A service that had steady traffic for a quarter of an hour now has none.
 Check that it runs, that its callers and load balancer reach it, and that it can reach Vagus.
 If it was retired, silence the alert; it ends by itself after a day.`,
-	}, {
-		name: "Shedding", severity: critical, wait: 5 * time.Second, keep: time.Minute,
-		expr:    fmt.Sprintf("%s > 0.05 and %s >= 50", requests.Over("30s").RefusedRatio(), requests.Over("30s").Refused().Count()),
-		summary: "Guards are refusing {{ $value | humanizePercentage }} of the requests to {{ $labels.service }}, to stop an overload.",
-		advice: `The guards keep the service up by refusing what it cannot serve, so some users see errors.
-The guards page says which limit is at work, and why. Add capacity there, or find the source of the extra load.`,
 	}}
 }
 

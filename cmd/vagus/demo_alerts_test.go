@@ -140,6 +140,9 @@ func BenchmarkFaultToNotice(b *testing.B) {
 
 func TestDemoFaultsAlertAndEveryPanelHasData(t *testing.T) {
 	d := startAlertingDemo(t)
+	if _, err := d.Call(t.Context(), http.MethodPost, "/api/v1/import/v1/traces", "application/json", []byte("{")); err == nil {
+		t.Error("a broken request was taken, so the pipeline has no drop to show")
+	}
 	d.cause(faults()[0])
 	d.cause(faults()[3])
 	testserver.Await(t, "the incident to be recorded", func() bool { return len(d.ask("vagus:incidents:mttr_seconds", true)) > 0 })

@@ -8,10 +8,13 @@ import (
 	"log/slog"
 	"math/rand/v2"
 	"slices"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/vagus/vagus/agent"
@@ -40,6 +43,7 @@ type Pipeline struct {
 	t        *testing.T
 	settings config.Config
 	disk     *vfs.MemFS
+	trap     atomic.Pointer[trap]
 	stop     func()
 	launch   func(role func(context.Context) error)
 	extra    []func(context.Context) error
@@ -66,12 +70,13 @@ func (p *Pipeline) Must(err error) {
 
 func (p *Pipeline) start() {
 	log, retention := slog.New(slog.NewTextHandler(p.t.Output(), &slog.HandlerOptions{Level: slog.LevelError})), p.settings.Retention
+	fs := errorfs.Wrap(p.disk, errorfs.InjectorFunc(p.beforeDiskOperation))
 	var errs [3]error
 	p.Queue, errs[0] = localqueue.Open(localqueue.Options{
-		FS: p.disk, Dir: "/queue", Partitions: 2, Stages: queue.Pipeline(), ImportWindow: retention.Metrics.Duration, Log: log, Stats: p.Stats,
+		FS: fs, Dir: "/queue", Partitions: 2, Stages: queue.Pipeline(), ImportWindow: retention.Metrics.Duration, Log: log, Stats: p.Stats,
 	})
-	p.Traces, errs[1] = localstore.OpenTraces(localstore.Options{FS: p.disk, Dir: "/traces", Retention: retention.Traces.Duration, Log: log, Stats: p.Stats})
-	p.Metrics, errs[2] = localstore.OpenMetrics(localstore.Options{FS: p.disk, Dir: "/metrics", Retention: retention.Metrics.Duration, Log: log, Stats: p.Stats})
+	p.Traces, errs[1] = localstore.OpenTraces(localstore.Options{FS: fs, Dir: "/traces", Retention: retention.Traces.Duration, Log: log, Stats: p.Stats})
+	p.Metrics, errs[2] = localstore.OpenMetrics(localstore.Options{FS: fs, Dir: "/metrics", Retention: retention.Metrics.Duration, Log: log, Stats: p.Stats})
 	p.Must(errors.Join(errs[:]...))
 	p.Agent = agent.New(agent.Options{Queue: p.Queue, Masker: secrets.NewMasker(p.settings.Secrets.Keys), Stats: p.Stats})
 
@@ -108,9 +113,46 @@ func (p *Pipeline) Restart(down time.Duration) {
 	p.start()
 }
 
-// Crash starts again from what was synced, and a random part of what was not.
+// trap takes a copy of the disk in the middle of the pipeline's work.
+type trap struct {
+	writes atomic.Int64 // still to come first
+	spring func() *vfs.MemFS
+	sprung atomic.Bool
+}
+
+// CrashAfter sets the moment of the next Crash: that many writes and syncs from now. Until Crash is
+// called the pipeline goes on, but what it does after that moment is lost. Crashed says when it has passed.
+func (p *Pipeline) CrashAfter(writes int, random *rand.Rand) {
+	// The copy keeps what was synced, and a random part of what was not.
+	disk, how := p.disk, vfs.CrashCloneCfg{UnsyncedDataPercent: 50 * random.IntN(3), RNG: rand.New(rand.NewPCG(random.Uint64(), 0))}
+	t := &trap{}
+	t.spring = sync.OnceValue(func() *vfs.MemFS {
+		t.sprung.Store(true)
+		return disk.CrashClone(how)
+	})
+	t.writes.Store(int64(writes))
+	p.trap.Store(t)
+}
+
+func (p *Pipeline) beforeDiskOperation(op errorfs.Op) error {
+	if t := p.trap.Load(); t != nil && op.Kind.ReadOrWrite() == errorfs.OpIsWrite && t.writes.Add(-1) == 0 {
+		t.spring()
+	}
+	return nil
+}
+
+// Crashed reports whether the moment that CrashAfter set has passed.
+func (p *Pipeline) Crashed() bool {
+	t := p.trap.Load()
+	return t != nil && t.sprung.Load()
+}
+
+// Crash starts again from the disk as it was at the moment that CrashAfter set, or else as it is now.
 func (p *Pipeline) Crash(random *rand.Rand) {
-	survived := p.disk.CrashClone(vfs.CrashCloneCfg{UnsyncedDataPercent: 50 * random.IntN(3), RNG: random})
+	if !p.Crashed() {
+		p.CrashAfter(0, random)
+	}
+	survived := p.trap.Swap(nil).spring()
 	p.stop()
 	p.disk = survived
 	p.start()

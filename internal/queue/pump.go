@@ -18,9 +18,11 @@ type Consumer interface {
 }
 
 const (
-	flushEvery  = time.Second
-	flushSoon   = 50 * time.Millisecond // after the first record that ends a quiet spell
-	finishGrace = 15 * time.Second
+	flushEvery = time.Second
+	// A flush that takes long, as with many series, is done less often, so that it leaves time for records.
+	flushShare, slowestFlush = 10, 3 * time.Second
+	flushSoon                = 50 * time.Millisecond // after the first record that ends a quiet spell
+	finishGrace              = 15 * time.Second
 )
 
 // Pump feeds a claimed partition to consumer until ctx ends, then flushes it one last time.
@@ -36,24 +38,24 @@ func Pump(ctx context.Context, claim Claim, consumer Consumer) error {
 	defer abandon()
 	defer context.AfterFunc(ctx, func() { time.AfterFunc(finishGrace, abandon) })()
 
-	for quiet := true; ; {
-		handled, full, err := fill(ctx, work, cursor, consumer, quiet)
+	for quiet, pause := true, flushEvery; ; {
+		handled, full, err := fill(ctx, work, cursor, consumer, quiet, pause)
 		if err != nil {
 			return err
 		}
-		stopping := ctx.Err() != nil
+		stopping, began := ctx.Err() != nil, time.Now()
 		if err := consumer.Flush(work, cursor.Offset(), full || stopping); err != nil || stopping {
 			return err
 		}
-		quiet = !handled
+		quiet, pause = !handled, min(max(flushShare*time.Since(began), flushEvery), slowestFlush)
 	}
 }
 
 // fill handles records until a flush is due.
-func fill(ctx, work context.Context, cursor Cursor, consumer Consumer, quiet bool) (handled, full bool, err error) {
+func fill(ctx, work context.Context, cursor Cursor, consumer Consumer, quiet bool, pause time.Duration) (handled, full bool, err error) {
 	round, end := context.WithCancel(ctx)
 	defer end()
-	timer := time.AfterFunc(flushEvery, end)
+	timer := time.AfterFunc(pause, end)
 	defer timer.Stop()
 	for !full && round.Err() == nil {
 		record, err := cursor.Next(round)
