@@ -57,7 +57,7 @@ const (
 
 // Boards lists every dashboard.
 func Boards() []Board {
-	return []Board{fleet(), service(), dependencies(), guards(), objectives(), pipeline(), influx()}
+	return append([]Board{fleet(), service(), dependencies(), guards(), objectives(), pipeline(), influx()}, targetBoards()...)
 }
 
 // lines is a panel of one query.
