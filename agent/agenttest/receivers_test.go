@@ -82,7 +82,7 @@ func TestLogsShowUnderTheirSpanAndCountAsNothing(t *testing.T) {
 		t.Errorf("%d spans, and the logs %s", len(spans), logs)
 	}
 	backend.awaitSpans(`service="shop"`, 2)
-	backend.awaitPage(`/tempo/api/search?q={event.log.message="low%20on%20stock"}`, strings.TrimLeft(root.TraceID.String(), "0"))
+	backend.awaitPage(`/tempo/api/search?q={event.log.message="low%20on%20stock"%26%26name="work"}`, strings.TrimLeft(root.TraceID.String(), "0"))
 	if _, err := backend.Get(t.Context(), "/jaeger/api/traces/"+otlptest.TraceID(2).String(), nil); err == nil {
 		t.Error("logs alone made a trace")
 	}

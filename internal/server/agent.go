@@ -46,6 +46,7 @@ func RunAgent(ctx context.Context, options Options) (err error) {
 			return err
 		}
 	}
+	releaseProgramPages()
 	group, ctx := errgroup.WithContext(ctx)
 	if err := s.serveInputs(ctx, group, s.newAgent()); err != nil {
 		return err

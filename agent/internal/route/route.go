@@ -81,7 +81,7 @@ func assetExtension(path []byte) []byte {
 	}
 	switch strings.ToLower(string(path[dot+1:])) {
 	case "css", "js", "mjs", "map", "wasm", "png", "jpg", "jpeg", "gif", "svg", "webp", "avif", "ico",
-		"woff", "woff2", "ttf", "otf", "eot", "mp3", "mp4", "webm", "pdf", "zip", "gz", "tgz":
+		"woff", "woff2", "ttf", "otf", "eot", "mp3", "mp4", "webm", "pdf", "zip", "gz", "tgz", "jar", "deb", "rpm":
 		return path[dot:]
 	}
 	return nil
@@ -110,9 +110,9 @@ func appendSegment(b, segment []byte) []byte {
 		return append(b, "{name}"...)
 	case digits > 0 && digits+dashes == size, // a number or a date
 		digits > 0 && digits+hexLetters+dashes == size && size >= 7, // a hash or a UUID
-		digits >= 4, digits >= 2 && size >= 12 && dashes == 0, size > 40 && dashes < 4:
+		digits >= 4, digits >= 2 && size >= 12 && dashes == 0, size > 40 && dashes < 3:
 		b = append(b, "{id}"...)
-	case foreign > 0, dashes >= 4: // what someone typed, or a title
+	case foreign > 0, dashes >= 3, dashes > 0 && bytes.HasPrefix(segment[size:], []byte(".htm")): // what someone typed, or a title
 		b = append(b, "{name}"...)
 	default:
 		b = append(b, stem...)

@@ -20,6 +20,8 @@ func TestPathsFoldIntoRoutes(t *testing.T) {
 		"/blog/how-we-moved-to-the-cloud":  "/blog/{name}",
 		"/.well-known/acme-challenge":      "/.well-known/acme-challenge",
 		"/static/css/main.3f2a.css":        "/static/*.css",
+		"/blog/fast-logs.html":             "/blog/{name}.html",
+		"/api/add-to-cart":                 "/api/add-to-cart",
 		"/favicon.ico":                     "/*.ico",
 		"/cart;jsessionid=A1B2":            "/cart",
 		"/a/b/c/d/e/f/g/h":                 "/a/b/c/d/e/f/*",

@@ -39,8 +39,8 @@ public final class Stock extends HttpServlet {
     accessLog.setBuffered(false);
     tomcat.getHost().getPipeline().addValve(accessLog);
 
-    Context context = tomcat.addContext("", null);
-    Tomcat.addServlet(context, "stock", new Stock()).addMapping("/stock/*");
+    Context context = tomcat.addContext("/stock", null);
+    Tomcat.addServlet(context, "stock", new Stock()).addMapping("/*");
     tomcat.start();
     tomcat.getServer().await();
   }
