@@ -128,14 +128,16 @@ func (p *Policies) Current(ctx context.Context, tenant string) (Version, error) 
 func (p *Policies) await(ctx context.Context, tenant, hash string) (Version, error) {
 	for {
 		current, ready, changed := p.look(tenant)
-		if ready && (current.hash != hash || ctx.Err() != nil) {
+		if ready && current.hash != hash {
 			return current, nil
-		} else if ctx.Err() != nil {
-			return Version{}, errStarting
 		}
 		select {
 		case <-changed:
 		case <-ctx.Done():
+			if !ready {
+				return Version{}, errStarting
+			}
+			return current, nil
 		}
 	}
 }

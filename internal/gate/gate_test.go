@@ -38,7 +38,7 @@ func (r *rig) second(privileged bool) (ran int) {
 		request := &Request{Mark: steer.Mark{Privileged: privileged && i%20 == 0}}
 		request.Prepare(r.Route("GET /"))
 		if _, admitted := request.Admit(context.Background(), r.now); admitted {
-			request.Finish(guard.Success, r.now)
+			_ = request.Finish(guard.Success, r.now)
 			if !privileged || request.Mark.Privileged {
 				ran++
 			}
