@@ -1,6 +1,7 @@
 package traceql
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -130,7 +131,7 @@ type Field struct {
 func (q *Query) Find(ctx context.Context, reader *traces.Reader, search Search) (Result, error) {
 	result, limit, size := Result{Traces: []Hit{}}, min(cmp.Or(search.Limit, DefaultLimit), MaxLimit), 0
 	trim := func() {
-		slices.SortStableFunc(result.Traces, func(a, b Hit) int { return b.Start.Compare(a.Start) })
+		slices.SortStableFunc(result.Traces, func(a, b Hit) int { return cmp.Or(b.Start.Compare(a.Start), cmp.Compare(a.TraceID, b.TraceID)) })
 		result.Traces = result.Traces[:min(limit, len(result.Traces))]
 	}
 	err := q.Each(ctx, reader, search.Tenant, search.Range, func(match Match) error {
@@ -174,6 +175,15 @@ func (m Match) spansets(spansPerSet int) []Spanset {
 	if spansPerSet <= 0 {
 		return nil
 	}
+	// The earliest first, whichever order the store chose.
+	earlier := func(a, b int32) int {
+		x, y := m.e.links.Spans[a], m.e.links.Spans[b]
+		return cmp.Or(cmp.Compare(x.Start, y.Start), cmp.Compare(x.ID, y.ID), bytes.Compare(x.Name, y.Name))
+	}
+	for _, set := range m.sets {
+		slices.SortFunc(set.spans, earlier)
+	}
+	slices.SortFunc(m.sets, func(a, b spanset) int { return earlier(a.spans[0], b.spans[0]) })
 	var sets []Spanset
 	for _, set := range m.sets[:min(len(m.sets), maxSpansets)] {
 		reported := Spanset{Matched: len(set.spans), By: set.by}
