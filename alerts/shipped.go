@@ -146,7 +146,7 @@ Check the network between the services and Vagus. The guards work on their own m
 
 func pipelineRules() []shippedRule {
 	recent := queries.Scope{Window: "5m"}
-	lost := recent.Where(`reason!~"sampled_out|disk_budget|busy"`).Per("what", "reason")
+	lost := recent.Where(`reason!~"sampled_out|disk_budget|busy|no_trace_id|origin"`).Per("what", "reason")
 	return []shippedRule{{
 		name: Watchdog, severity: "none", expr: "vector(1)",
 		summary: "Vagus is evaluating its rules. This alert always fires.",

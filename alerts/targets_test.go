@@ -7,6 +7,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/prometheus/common/model"
 	"github.com/prometheus/prometheus/model/labels"
 	"go.opentelemetry.io/collector/pdata/pcommon"
 	"go.opentelemetry.io/collector/pdata/pmetric"
@@ -50,7 +51,7 @@ func (s *site) sendReadings(instance string, elapsed time.Duration) {
 	for _, r := range targetReadings() {
 		series, err := metrics.NewParser().ParseMetric(r.series)
 		s.Must(err)
-		metric, name, value := scope.Metrics().AppendEmpty(), series.Get(labels.MetricName), r.well
+		metric, name, value := scope.Metrics().AppendEmpty(), series.Get(model.MetricNameLabel), r.well
 		if metric.SetName(name); instance == "ill" {
 			value = r.ill
 		}
@@ -60,7 +61,7 @@ func (s *site) sendReadings(instance string, elapsed time.Duration) {
 		point := metric.SetEmptyGauge().DataPoints().AppendEmpty()
 		point.SetDoubleValue(value)
 		point.SetTimestamp(pcommon.NewTimestampFromTime(time.Now()))
-		labels.NewBuilder(series).Del(labels.MetricName).Range(func(l labels.Label) { point.Attributes().PutStr(l.Name, l.Value) })
+		labels.NewBuilder(series).Del(model.MetricNameLabel).Range(func(l labels.Label) { point.Attributes().PutStr(l.Name, l.Value) })
 	}
 	request, err := new(pmetric.ProtoMarshaler).MarshalMetrics(all)
 	s.Must(err)

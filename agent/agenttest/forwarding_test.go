@@ -1,6 +1,7 @@
 package agenttest
 
 import (
+	"context"
 	"crypto/rand"
 	"fmt"
 	"net/http"
@@ -94,6 +95,33 @@ func TestAFullSpoolRefusesAndKeepsWhatItHas(t *testing.T) {
 	agent.awaitPage("/metrics", `reason="spool_full"`)
 	state.Store(linkUp)
 	backend.awaitSpans(`service="big"`, taken)
+}
+
+func TestAWrongTokenLosesNothingAndAWrongTenantHoldsUpNoOther(t *testing.T) {
+	t.Parallel()
+	const token = "a-token-only-for-this-test"
+	tokens := filepath.Join(t.TempDir(), "tokens.yaml")
+	must(t, os.WriteFile(tokens, []byte("tokens: [{name: host, scopes: [ingest], tenant: acme, token: "+token+"}]"), 0o600))
+	backend := start(t, func(ctx context.Context, options server.Options) error {
+		options.TrustLoopback = true
+		return server.Run(ctx, options)
+	}, settingsOf(t, fmt.Sprintf("access: {tokens: %q}", tokens)))
+	settings := settingsOf(t, fmt.Sprintf("{forward: {url: %q, token: a-token-that-is-not-known}, inputs: {host: false}}", backend.otlpURL()))
+	agent := start(t, server.RunAgent, settings)
+	span := otlptest.Root(otlptest.Service("shop"), 1, "GET /", time.Now(), time.Millisecond)
+	if status, reply := agent.post("/v1/traces", otlp.Encode([]otlp.Span{span}), "Content-Type", "application/x-protobuf", "X-Scope-OrgID", "other"); status != http.StatusOK {
+		t.Fatal(status, reply)
+	}
+	agent.sendSpans(span)
+	agent.awaitPage("/metrics", "vagus_spool_records 2")
+	agent.stop()
+
+	settings.Forward.Token = token
+	start(t, server.RunAgent, settings).awaitPage("/metrics", "vagus_spool_records 0")
+	backend.as("acme").awaitSpans(`service="shop"`, 1)
+	if saved, err := os.ReadDir(filepath.Join(settings.Data, "spool", "rejected")); err != nil || len(saved) != 1 {
+		t.Error(saved, err)
+	}
 }
 
 func TestAServerFollowsALogByItself(t *testing.T) {

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"go.opentelemetry.io/collector/pdata/pcommon"
@@ -12,7 +13,9 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
 
+	"github.com/vagus/vagus/internal/config"
 	"github.com/vagus/vagus/internal/otlp/otlptest"
+	"github.com/vagus/vagus/internal/pipelinetest"
 )
 
 func TestZipkinHalvesFromTwoProcessesMakeOneTrace(t *testing.T) {
@@ -86,6 +89,39 @@ func TestLogsShowUnderTheirSpanAndCountAsNothing(t *testing.T) {
 	if _, err := backend.Get(t.Context(), "/jaeger/api/traces/"+otlptest.TraceID(2).String(), nil); err == nil {
 		t.Error("logs alone made a trace")
 	}
+}
+
+func TestLogsFollowTheirTracesVerdict(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := pipelinetest.Start(t, func(c *config.Config) {
+			c.Sampling.Rules = []config.SamplingRule{{Action: config.ActionDrop, Route: "/health"}}
+		})
+		request := plogotlp.NewExportRequest()
+		records := request.Logs().ResourceLogs().AppendEmpty().ScopeLogs().AppendEmpty().LogRecords()
+		const failed, dropped, absent = 1, 2, 3
+		for _, n := range []int{failed, dropped, absent} {
+			record := records.AppendEmpty()
+			record.SetTraceID(pcommon.TraceID(otlptest.TraceID(n)))
+			record.SetTimestamp(pcommon.NewTimestampFromTime(time.Now()))
+		}
+		encoded, err := request.MarshalProto()
+		p.Must(err)
+		_, err = p.Agent.Logs(t.Context(), p.From, encoded)
+		p.Must(err)
+		time.Sleep(5 * time.Second)
+		shop := otlptest.Service("shop")
+		p.Send(otlptest.Failed(otlptest.Root(shop, failed, "GET /", time.Now(), time.Second)), otlptest.Root(shop, dropped, "GET /health", time.Now(), time.Second))
+		time.Sleep(time.Minute)
+		for n, want := range map[int]int{failed: 2, dropped: 0, absent: 0} {
+			stored := 0
+			if trace := p.Trace(otlptest.TraceID(n)); trace != nil {
+				stored = len(trace.Spans)
+			}
+			if stored != want {
+				t.Errorf("trace %d has %d spans and logs, want %d", n, stored, want)
+			}
+		}
+	})
 }
 
 func TestBrowsersWriteOnlyAsTheirSite(t *testing.T) {
