@@ -88,14 +88,15 @@ func TestFormats(t *testing.T) {
 
 func TestBadLinesCostNoOthers(t *testing.T) {
 	spans, faults := read(t, "", strings.Join([]string{
-		common, "", "2021/12/01 13:53:33 [error] 31#31: oops", strings.Repeat("x", 3*MaxLineBytes), strings.Replace(common, " 200 ", " OK ", 1), `{"uri":"/"}`, common,
+		common, "", "2021/12/01 13:53:33 [error] 31#31: oops", strings.Repeat("x", 3*MaxLineBytes), strings.Replace(common, " 200 ", " OK ", 1), `{"uri":"/"}`,
+		`{"uri":"/","status":200}{"uri":"/","status":200}`, common + "\r" + common,
 	}, "\n"))
-	want := []string{`3: it has no [time] "request"`, "4: it is longer than 256 KiB", `5: "OK" is not a status`, "6: it has no status"}
+	want := []string{`3: it has no [time] "request"`, "4: it is longer than 256 KiB", `5: "OK" is not a status`, "6: it has no status", "7: more JSON follows its object"}
 	if !slices.Equal(faults, want) {
 		t.Errorf("faults are %q", faults)
 	}
-	if len(spans) != 2 || spans[0].TraceID == spans[1].TraceID {
-		t.Errorf("two equal lines gave %d spans, or one trace", len(spans))
+	if len(spans) != 3 || spans[0].TraceID == spans[1].TraceID {
+		t.Errorf("three equal lines gave %d spans, or one trace", len(spans))
 	}
 }
 

@@ -68,8 +68,19 @@ func (r *Reader) ReadAll(file io.Reader, stopped func() bool) error {
 
 // Read takes one line, with or without its ending, and may overwrite it.
 func (r *Reader) Read(line []byte) {
-	r.Line++
 	line = trim(line)
+	if len(line) > MaxLineBytes {
+		r.readLine(line) // as one fault: its end may be missing
+		return
+	}
+	// Servers escape a carriage return, so one that is there ends a line.
+	for text := range bytes.SplitSeq(line, []byte("\r")) {
+		r.readLine(text)
+	}
+}
+
+func (r *Reader) readLine(line []byte) {
+	r.Line++
 	wrapped, ok := unwrap(&r.json, line)
 	if !ok {
 		r.parse(line, nil)

@@ -140,6 +140,9 @@ func (f *fields) parseJSON(d *jx.Decoder, line []byte) error {
 	if err := d.ObjBytes(read); err != nil {
 		return fmt.Errorf("it is not JSON: %w", err)
 	}
+	if d.Next() != jx.Invalid {
+		return errors.New("more JSON follows its object")
+	}
 	if f.Client == nil && isAddress(f.Host) {
 		f.Client, f.Host = f.Host, nil
 	}
