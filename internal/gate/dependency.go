@@ -239,7 +239,7 @@ func (c *Call) consultBreaker(policy *settings) *guard.Refusal {
 
 // End records how an admitted call ended. refusal is the peer's, if it refused.
 func (c *Call) End(outcome guard.Outcome, refusal *guard.Refusal, now time.Duration) {
-	d, took := c.dependency, now-c.start
+	d, took := c.dependency, max(now-c.start, 0)
 	c.permit.ReleaseAt(outcome, now, 0)
 	if d.gate.cfg.Proxy && c.Answered {
 		// The error may be one route's, or a refusal further down that the service did not name.

@@ -181,7 +181,7 @@ func (r *Request) release(outcome guard.Outcome, now time.Duration) {
 		r.waited += now - r.waitingSince
 		r.permit.Resume()
 	}
-	own := now - r.start - r.waited
+	own := max(now-r.start-r.waited, 0) // a call may end just after the clock was read
 	if (outcome == guard.Timeout || outcome == guard.Canceled) && r.waited > own {
 		outcome = guard.Refused // the time went to a dependency, so it is not this service's loss
 	}

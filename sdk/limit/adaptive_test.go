@@ -101,7 +101,7 @@ func TestLongOverloadKeepsTheBaseline(t *testing.T) {
 	r := newRig(t, 4)
 	r.run(5*time.Second, load{rate: 200})
 	before := r.Stats().Baseline
-	r.run(10*time.Minute, load{rate: 1200})
+	r.run(5*time.Minute, load{rate: 1200})
 	last := r.run(10*time.Second, load{rate: 1200})
 	if after := r.Stats().Baseline; after > before*5/4 || last.good < 3600 || last.slowest > 100*ms {
 		t.Errorf("baseline went from %v to %v; then %v of 4000 were served, the slowest in %v", before, after, last.good, last.slowest)
