@@ -47,26 +47,35 @@ func metricsRequest(end time.Time) []byte {
 	return must(new(pmetric.ProtoMarshaler).MarshalMetrics(metrics))
 }
 
-// alike compares JSON. Sums differ in their last digits with the order of adding.
-func alike(a, b any) bool {
+// difference says where two JSON values first differ. Sums differ in their last digits with the order of adding.
+func difference(a, b any) string {
 	switch a := a.(type) {
 	case map[string]any:
-		b, ok := b.(map[string]any)
-		for key := range a {
-			ok = ok && alike(a[key], b[key])
+		if b, ok := b.(map[string]any); ok && len(a) == len(b) {
+			for key := range a {
+				if found := difference(a[key], b[key]); found != "" {
+					return "." + key + found
+				}
+			}
+			return ""
 		}
-		return ok && len(a) == len(b)
 	case []any:
-		b, ok := b.([]any)
-		ok = ok && len(a) == len(b)
-		for i := 0; ok && i < len(a); i++ {
-			ok = alike(a[i], b[i])
+		if b, ok := b.([]any); ok && len(a) == len(b) {
+			for i := range a {
+				if found := difference(a[i], b[i]); found != "" {
+					return fmt.Sprintf("[%d]%s", i, found)
+				}
+			}
+			return ""
 		}
-		return ok
+	default:
+		x, notX := strconv.ParseFloat(fmt.Sprint(a), 64)
+		y, notY := strconv.ParseFloat(fmt.Sprint(b), 64)
+		if a == b || notX == nil && notY == nil && math.Abs(x-y) <= 1e-9*math.Abs(x) {
+			return ""
+		}
 	}
-	x, notX := strconv.ParseFloat(fmt.Sprint(a), 64)
-	y, notY := strconv.ParseFloat(fmt.Sprint(b), 64)
-	return a == b || notX == nil && notY == nil && math.Abs(x-y) <= 1e-9*math.Abs(x)
+	return fmt.Sprintf(": %.400s\nagainst %.400s", fmt.Sprint(a), fmt.Sprint(b))
 }
 
 func TestBothModesGiveTheSameAnswers(t *testing.T) {
@@ -123,8 +132,8 @@ func TestBothModesGiveTheSameAnswers(t *testing.T) {
 				t.Errorf("%s has no answer: %.300s", question, texts[i])
 			}
 		}
-		if !alike(answers[0], answers[1]) {
-			t.Errorf("%s:\nembedded %.1000s\ncluster  %.1000s", question, texts[0], texts[1])
+		if found := difference(answers[0], answers[1]); found != "" {
+			t.Errorf("%s: embedded and cluster differ at %s", question, found)
 		}
 	}
 }

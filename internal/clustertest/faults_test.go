@@ -134,7 +134,7 @@ func TestFaultsLoseNothingAndDoubleNothing(t *testing.T) {
 	truth := must(workload.Survey(load.requests))
 	query.awaitDrained()
 	checkCounts(t, query, truth)
-	checkTraces(t, s.traceStore(), truth)
+	checkTraces(t, s, truth)
 	for _, collector := range nodes["collector"] {
 		peak := must(must(procfs.NewProc(collector.process.Process.Pid)).NewStatus()).VmHWM
 		if t.Logf("a collector's peak memory was %d MB", peak/1e6); peak > 512<<20 {
@@ -176,7 +176,12 @@ func checkCounts(t *testing.T, query *node, truth *workload.Truth) {
 }
 
 // checkTraces waits for the sampler's second cursor, which is half a minute behind.
-func checkTraces(t *testing.T, traces store.Traces, truth *workload.Truth) {
+func checkTraces(t *testing.T, s *site, truth *workload.Truth) {
+	traces := s.traceStore()
+	describe := func(id otlp.TraceID) string {
+		_, pieces := fetch(http.MethodGet, elasticURL+"/"+s.name+"-traces-*/_search?filter_path=hits.hits._source&_source=arrival,spans,kept_for&q=trace_id:"+id.String())
+		return pieces
+	}
 	var failed, stored, partial, doubled int
 	for _, trace := range truth.Traces {
 		if trace.Failed {
@@ -192,6 +197,7 @@ func checkTraces(t *testing.T, traces store.Traces, truth *workload.Truth) {
 			}
 			if stored++; len(ids) < len(trace.Spans) {
 				doubled++
+				t.Log("doubled:", describe(trace.ID))
 			}
 			if sent := truth.Traces[trace.ID]; sent.Failed && len(ids) == int(sent.Spans) {
 				partial--

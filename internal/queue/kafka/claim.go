@@ -186,10 +186,10 @@ func (c *claim) commitWith(ctx context.Context, next position, output []queue.Re
 // A member that has lost the partition leaves that to the new owner, whom it must not fence.
 func (c *claim) abandonTransaction() error {
 	c.close()
-	if c.transactions = nil; c.session.Context().Err() != nil {
-		return nil
+	if c.transactions = nil; c.session.Context().Err() == nil {
+		return c.startTransactions()
 	}
-	return c.startTransactions()
+	return nil
 }
 
 func (c *claim) startTransactions() (err error) {

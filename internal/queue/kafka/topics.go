@@ -225,18 +225,25 @@ func (q *Queue) inspectTopics() error {
 }
 
 func (q *Queue) topicSettings(topic queue.Topic) (map[string]string, error) {
-	resource := sarama.ConfigResource{Type: sarama.TopicResource, Name: q.name(topic)}
-	entries, err := q.admin.DescribeConfig(resource)
-	// A broker may not have heard yet of a topic that was just made.
-	for try := 0; errors.Is(err, sarama.ErrUnknownTopicOrPartition) && try < 20; try++ {
-		time.Sleep(100 * time.Millisecond)
-		entries, err = q.admin.DescribeConfig(resource)
+	resources := []*sarama.ConfigResource{{Type: sarama.TopicResource, Name: q.name(topic)}}
+	for try := 0; ; try++ {
+		results, err := q.admin.DescribeConfigs(resources, sarama.DescribeConfigsOptions{})
+		switch {
+		case err != nil || len(results) != 1:
+			return nil, cmp.Or(err, sarama.ErrIncompleteResponse)
+		case results[0].ErrorCode == sarama.ErrUnknownTopicOrPartition && try < 20:
+			// A broker may not have heard yet of a topic that was just made.
+			time.Sleep(100 * time.Millisecond)
+			continue
+		case results[0].ErrorCode != sarama.ErrNoError:
+			return nil, results[0].ErrorCode
+		}
+		settings := map[string]string{}
+		for _, entry := range results[0].Configs {
+			settings[entry.Name] = entry.Value
+		}
+		return settings, nil
 	}
-	settings := map[string]string{}
-	for _, entry := range entries {
-		settings[entry.Name] = entry.Value
-	}
-	return settings, err
 }
 
 // lineage changes when the topic is made anew, as Kafka then gives it another id.

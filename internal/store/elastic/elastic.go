@@ -71,12 +71,19 @@ func newStore(options Options) (s *Store, err error) {
 		}
 		urls = append(urls, parsed)
 	}
-	s.transport, err = elastictransport.New(elastictransport.Config{
-		URLs: urls, Transport: s.connections, UserAgent: "vagus",
-		Username: settings.Username, Password: string(settings.Password), APIKey: string(settings.APIKey),
-		// A retry goes to the next node.
-		MaxRetries: len(urls), DisableRetry: len(urls) == 1,
-	})
+	retry := elastictransport.WithDisableRetry()
+	if len(urls) > 1 {
+		retry = elastictransport.WithMaxRetries(len(urls)) // a retry goes to the next node
+	}
+	choices := []elastictransport.Option{
+		elastictransport.WithURLs(urls...), elastictransport.WithTransport(s.connections), elastictransport.WithUserAgent("vagus"), retry,
+	}
+	if settings.APIKey != "" {
+		choices = append(choices, elastictransport.WithAPIKey(string(settings.APIKey)))
+	} else if settings.Username != "" {
+		choices = append(choices, elastictransport.WithBasicAuth(settings.Username, string(settings.Password)))
+	}
+	s.transport, err = elastictransport.NewClient(choices...)
 	return s, err
 }
 
