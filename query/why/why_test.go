@@ -64,6 +64,12 @@ func draw(t *testing.T, seed uint64, fault querytest.Fault) (*querytest.Incident
 	return incident, ask(t, stage(t, incident, sampled), querytest.EntryService, timespec.Everything())
 }
 
+func skipIfShort(t *testing.T) {
+	if testing.Short() {
+		t.Skip("incidents take a minute under the race detector")
+	}
+}
+
 func isTrueCause(incident *querytest.Incident, finding why.Finding) bool {
 	kind := map[querytest.Fault]why.Kind{
 		querytest.SlowOperation: why.SlowOperation, querytest.SlowSometimes: why.SlowOperation, querytest.SlowValue: why.Attribute,
@@ -81,6 +87,7 @@ func isTrueCause(incident *querytest.Incident, finding why.Finding) bool {
 }
 
 func TestTheTrueCauseComesFirst(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	right := 0
 	for i := range *incidents {
@@ -100,6 +107,7 @@ func TestTheTrueCauseComesFirst(t *testing.T) {
 }
 
 func TestNoFaultGivesNoFinding(t *testing.T) {
+	skipIfShort(t)
 	t.Parallel()
 	alarms, runs := 0, *incidents/2
 	for i := range runs {
