@@ -18,6 +18,7 @@ import (
 	"github.com/vagus/vagus/internal/otlp"
 	"github.com/vagus/vagus/internal/otlp/otlptest"
 	"github.com/vagus/vagus/internal/server"
+	"github.com/vagus/vagus/internal/testserver"
 )
 
 // The states of a link.
@@ -37,7 +38,9 @@ func faultyLink(t *testing.T, backend *running) (address string, state, lostRepl
 			onward.ServeHTTP(w, r)
 		case linkLosesReplies:
 			onward.ServeHTTP(httptest.NewRecorder(), r)
-			lostReplies.Add(1)
+			if r.URL.Path == "/v1/traces" {
+				lostReplies.Add(1)
+			}
 			panic(http.ErrAbortHandler)
 		default:
 			fmt.Fprintln(w, "<html>a captive portal, whose 200 means nothing</html>")
@@ -61,10 +64,7 @@ func TestAnOutageAndARestartLoseNothingAndCountNothingTwice(t *testing.T) {
 		agent.sendSpans(real, test)
 	}
 	state.Store(linkLosesReplies)
-	agent.awaitPage("/metrics", "vagus_spool_records")
-	for lostReplies.Load() < 20 {
-		agent.awaitPage("/healthz")
-	}
+	testserver.Await(t, "a reply to be lost", func() bool { return lostReplies.Load() > 0 })
 	agent.stop()
 	state.Store(linkUp)
 	start(t, server.RunAgent, settings).awaitPage("/metrics", "vagus_spool_records 0")

@@ -46,7 +46,8 @@ func RunAgent(ctx context.Context, options Options) (err error) {
 			return err
 		}
 	}
-	releaseProgramPages()
+	// By then the first scrape and the first forwarding have done what they do only once.
+	defer time.AfterFunc(20*time.Second, releaseProgramPages).Stop()
 	group, ctx := errgroup.WithContext(ctx)
 	if err := s.serveInputs(ctx, group, s.newAgent()); err != nil {
 		return err
