@@ -161,7 +161,7 @@ func (g gated) finish(v *visit, outcome guard.Outcome) {
 	if outcome == guard.Refused {
 		outcome = guard.Failure // a handler answers with an error, and the gate knows why
 	}
-	v.state.request.Finish(outcome, g.Clock())
+	_ = v.state.request.Finish(outcome, g.Clock())
 }
 
 func (g gated) begin(c *call) bool {
