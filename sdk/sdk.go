@@ -87,8 +87,9 @@ func (s *SDK) setUp(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	host, _ := os.Hostname() // without one, the instance stands for its machine
 	s.gate, err = gate.New(gate.Config{
-		Instance: s.instance, Enforce: s.cfg.Guard, Proxy: s.cfg.Proxy,
+		Instance: s.instance, Host: cmp.Or(host, s.instance.ID), Enforce: s.cfg.Guard, Proxy: s.cfg.Proxy,
 		Limit: s.cfg.Limit, Priorities: s.cfg.Priorities, Dependencies: s.cfg.dependencies(),
 	})
 	if err != nil {

@@ -30,6 +30,8 @@ const (
 // Config sets up a Gate.
 type Config struct {
 	Instance steer.Instance
+	// Host names the machine, and so tells its loopback dependencies from those of others.
+	Host string
 	// Enforce makes the guards refuse. Otherwise they only count what they would refuse.
 	Enforce bool
 	// Proxy says that the work is done by another process, whose calls the gate does not see.

@@ -2,6 +2,7 @@ package gate
 
 import (
 	"context"
+	"slices"
 	"testing"
 	"time"
 
@@ -146,5 +147,28 @@ func TestAdviceForBreakersAndTimeouts(t *testing.T) {
 	r.setRule(steer.Rule{Scope: steer.Scope{Dependency: "db"}, Settings: steer.Settings{Breaker: steer.BreakerClosed}})
 	if n := calls(); n != 1000 {
 		t.Errorf("%d passed a breaker that a person closed", n)
+	}
+}
+
+func TestLoopbackDependenciesAreNotPooledAcrossHosts(t *testing.T) {
+	for name, want := range map[string]string{"localhost:5432": "localhost:5432 on a", "[::1]:80": "[::1]:80 on a", "db:5432": "db:5432"} {
+		r := newRig(t, true)
+		r.cfg.Host = "a"
+		call := func() bool {
+			var c Call
+			_, admitted := c.Begin(context.Background(), r.Dependency(name), r.now)
+			if admitted {
+				c.End(guard.Success, nil, r.now)
+			}
+			return admitted
+		}
+		call()
+		if !slices.ContainsFunc(r.Report().Flows, func(flow steer.Flow) bool { return flow.Peer == want }) {
+			t.Errorf("%s is not reported as %q", name, want)
+		}
+		r.Advise(&steer.Advice{Peers: map[string]steer.PeerAdvice{want: {Breaker: steer.BreakerOpen}}}, r.now)
+		if r.Dependency(name).advised(r.now).Breaker != steer.BreakerOpen {
+			t.Errorf("advice on %q does not reach %s", want, name)
+		}
 	}
 }

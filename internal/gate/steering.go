@@ -3,6 +3,8 @@ package gate
 import (
 	"encoding/hex"
 	"math"
+	"net/netip"
+	"net/url"
 	"slices"
 	"time"
 
@@ -40,7 +42,7 @@ func (g *Gate) Report() *steer.Report {
 	g.reportedAt = now
 	for key, m := range g.meters.All() {
 		if flow, used := m.drain(now); used {
-			flow.Key = key
+			flow.Key = g.fleetKey(key)
 			if d, ok := g.dependencies.Get(key.Peer); ok && key.Peer != "" && d.service.Load() != nil {
 				flow.PeerService = *d.service.Load()
 			}
@@ -52,6 +54,21 @@ func (g *Gate) Report() *steer.Report {
 		g.forgetUnused(now)
 	}
 	return report
+}
+
+// fleetName is what the controller knows a dependency by. It pools those of one name,
+// but localhost:5432 is another database on each machine.
+func (g *Gate) fleetName(dependency string) string {
+	host := (&url.URL{Host: dependency}).Hostname()
+	if ip, _ := netip.ParseAddr(host); g.cfg.Host == "" || host != "localhost" && !ip.IsLoopback() {
+		return dependency
+	}
+	return dependency + " on " + g.cfg.Host
+}
+
+func (g *Gate) fleetKey(key steer.Key) steer.Key {
+	key.Peer = g.fleetName(key.Peer)
+	return key
 }
 
 func (g *Gate) reportLatencies(report *steer.Report) {
@@ -68,7 +85,7 @@ func (g *Gate) reportLatencies(report *steer.Report) {
 		if report.Latencies == nil {
 			report.Latencies = map[string]map[int]uint64{}
 		}
-		report.Latencies[name] = buckets
+		report.Latencies[g.fleetName(name)] = buckets
 	}
 }
 
@@ -117,14 +134,14 @@ func (g *Gate) Advise(advice *steer.Advice, sentAt time.Duration) {
 		leases[granted.Key] = granted
 	}
 	for key, m := range g.meters.All() {
-		if granted, ok := leases[key]; ok {
+		if granted, ok := leases[g.fleetKey(key)]; ok {
 			m.lease.Store(renew(m.lease.Load(), granted, now, expires))
 		} else {
 			m.lease.Store(nil)
 		}
 	}
 	for name, d := range g.dependencies.All() {
-		peer := advice.Peers[name]
+		peer := advice.Peers[g.fleetName(name)]
 		peer.Probes = max(peer.Probes, leastFraction/10)
 		d.advice.Store(&peerAdvice{PeerAdvice: peer, expires: expires})
 		if d.advised(now).Breaker == steer.BreakerClosed && d.Breaker.State() != breaker.Closed {
