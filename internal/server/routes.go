@@ -24,11 +24,6 @@ func (s *server) agentOptions() agent.Options {
 	return options
 }
 
-// otlpHandler serves the OTLP/HTTP port.
-func (s *server) otlpHandler(receiver *agent.Agent) http.Handler {
-	return s.gate.Require(access.Ingest, receiver.HTTP(queue.Live))
-}
-
 // httpHandler serves the port of the pages and the APIs.
 func (s *server) httpHandler(receiver *agent.Agent) http.Handler {
 	mux := http.NewServeMux()
