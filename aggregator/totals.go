@@ -35,8 +35,7 @@ func (w *totalsWriter) write(ctx context.Context, all []*pendingSeries) error {
 		for i, p := range series {
 			rows[i] = store.Row{Series: p.series, Arrival: p.arrival, Samples: p.samples}
 		}
-		tiers := rollup.Tiers()
-		for tier := range tiers {
+		for tier := range rollup.TierCount {
 			if err := w.addTier(ctx, tier, series, rows); err != nil {
 				return err
 			}
@@ -48,7 +47,7 @@ func (w *totalsWriter) write(ctx context.Context, all []*pendingSeries) error {
 			}
 		}
 		for _, p := range series {
-			p.samples, p.deltas = nil, slices.DeleteFunc(p.deltas, func(d delta) bool { return d.written == 1<<len(tiers)-1 })
+			p.samples, p.deltas = nil, slices.DeleteFunc(p.deltas, func(d delta) bool { return d.written == 1<<rollup.TierCount-1 })
 		}
 	}
 	return nil

@@ -14,8 +14,11 @@ type Tier struct {
 	Keep time.Duration
 }
 
+// TierCount is how many Tiers there are.
+const TierCount = 5
+
 // Tiers lists the resolutions, the finest first. Each width divides the next.
-func Tiers() [5]Tier {
+func Tiers() [TierCount]Tier {
 	return [...]Tier{{Window, 2 * day}, {time.Minute, 7 * day}, {10 * time.Minute, 30 * day}, {time.Hour, 0}, {day, 0}}
 }
 

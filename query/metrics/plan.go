@@ -15,12 +15,12 @@ const (
 )
 
 // plan says what to read from each tier, the finest first.
-type plan [5]store.Ranges
+type plan [rollup.TierCount]store.Ranges
 
 // planReads covers the time from the first edge to the last with the coarsest windows that
 // no edge cuts. So a month costs about as much as an hour: whole days, and a few finer windows at its ends.
 func planReads(edges []int64, now time.Time) (p plan) {
-	for finest := range rollup.Tiers() {
+	for finest := range rollup.TierCount {
 		var rows int
 		if p, rows = planDownTo(finest, edges, now); rows <= rowBudget {
 			break
