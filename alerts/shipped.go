@@ -79,10 +79,12 @@ Run "vagus why SERVICE": it names the deepest span where the errors begin.
 If one version stands out, roll it back. If a dependency does, go to that service.`,
 	}, {
 		name: "HighLatency", severity: critical, keep: time.Minute,
-		// The mean must rise too: where a tenth of the requests are always slow, p90 jumps by chance.
+		// Where a tenth of the requests are always slow, p90 jumps by chance. So the mean must double too, and by
+		// more than a few slow requests can do: the last term is about eight of its standard errors.
 		expr: inEither(
 			func(s queries.Scope) string {
-				return fmt.Sprintf("%s > clamp_min(3 * %s, 0.05) and %s > 2 * %s", s.Quantile(0.9), queries.BaselineP90, s.Mean(), queries.BaselineMean)
+				return fmt.Sprintf("%s > clamp_min(3 * %s, 0.05) and %s > 2 * %s + 1.5 * %s / sqrt(%s)",
+					s.Quantile(0.9), queries.BaselineP90, s.Mean(), queries.BaselineMean, queries.BaselineP99, s.Served().Count())
 			},
 			func(s queries.Scope) string { return s.Served().Count() + " >= 50" }),
 		summary: "{{ $labels.service }} is slow: its p90 is {{ $value | humanizeDuration }}, over three times the usual.",
@@ -216,7 +218,8 @@ func ShippedRules(settings config.Config) ([]byte, error) {
 		day := perService().Requests().Over("1d").Ago("15s")
 		if !slices.Contains(disabled, "HighLatency") {
 			file.Groups = append(file.Groups, rulefmt.RuleGroup{Name: "vagus-baselines", Interval: model.Duration(defaultInterval), Rules: []rulefmt.Rule{
-				{Record: queries.BaselineP90, Expr: day.Quantile(0.9)}, {Record: queries.BaselineMean, Expr: day.Mean()},
+				{Record: queries.BaselineP90, Expr: day.Quantile(0.9)}, {Record: queries.BaselineP99, Expr: day.Quantile(0.99)},
+				{Record: queries.BaselineMean, Expr: day.Mean()},
 			}})
 		}
 		for _, shipped := range shippedGroups() {

@@ -192,6 +192,7 @@ const (
 // Series that the alert rules record.
 const (
 	BaselineP90     = "vagus:latency_baseline_seconds:p90"
+	BaselineP99     = "vagus:latency_baseline_seconds:p99"
 	BaselineMean    = "vagus:latency_baseline_seconds:mean"
 	ObjectiveMet    = "vagus:objective:attained_ratio"
 	ObjectiveBudget = "vagus:objective:budget_left_ratio"
