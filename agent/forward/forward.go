@@ -73,9 +73,8 @@ func (f *forwarder) forward(ctx context.Context, claim queue.Claim) error {
 		return err
 	}
 	defer cursor.Close()
-	work, abandon := context.WithCancel(context.WithoutCancel(ctx))
+	work, abandon := queue.WithGrace(ctx, stopGrace)
 	defer abandon()
-	defer context.AfterFunc(ctx, func() { time.AfterFunc(stopGrace, abandon) })()
 
 	var values []byte
 	for ctx.Err() == nil {

@@ -25,6 +25,17 @@ const (
 	finishGrace              = 15 * time.Second
 )
 
+// WithGrace returns a context that ends grace after ctx does. Work that has
+// begun can finish in it, so that a clean stop repeats nothing.
+func WithGrace(ctx context.Context, grace time.Duration) (context.Context, context.CancelFunc) {
+	work, abandon := context.WithCancel(context.WithoutCancel(ctx))
+	stop := context.AfterFunc(ctx, func() { time.AfterFunc(grace, abandon) })
+	return work, func() {
+		stop()
+		abandon()
+	}
+}
+
 // Pump feeds a claimed partition to consumer until ctx ends, then flushes it one last time.
 func Pump(ctx context.Context, claim Claim, consumer Consumer) error {
 	cursor, err := claim.Read(ctx, claim.Position().Resume)
@@ -33,10 +44,8 @@ func Pump(ctx context.Context, claim Claim, consumer Consumer) error {
 	}
 	defer cursor.Close()
 
-	// Work that has begun may finish after ctx ends, so that a clean stop repeats nothing.
-	work, abandon := context.WithCancel(context.WithoutCancel(ctx))
+	work, abandon := WithGrace(ctx, finishGrace)
 	defer abandon()
-	defer context.AfterFunc(ctx, func() { time.AfterFunc(finishGrace, abandon) })()
 
 	for quiet, pause := true, flushEvery; ; {
 		handled, full, err := fill(ctx, work, cursor, consumer, quiet, pause)
